@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+project(pagequilt VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PAGEQUILT_BUILD_CLI "Build the pagequilt command" ${PROJECT_IS_TOP_LEVEL})
+option(PAGEQUILT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(PAGEQUILT_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(PAGEQUILT_CUDA "Build the CUDA parts that the machine has headers or a compiler for" ON)
+option(PAGEQUILT_WERROR "Treat compiler warnings as errors" OFF)
+set(PAGEQUILT_SANITIZE "" CACHE STRING "A value for -fsanitize=")
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(BuildSettings)
+include(FindCudaParts)
+
+if(PAGEQUILT_BUILD_TESTS)
+  enable_testing()
+  include(TestSettings)
+endif()
+
+add_subdirectory(backends)
+add_subdirectory(core)
+if(PAGEQUILT_BUILD_CLI)
+  add_subdirectory(cli)
+  if(PAGEQUILT_BUILD_BENCH)
+    add_subdirectory(bench)
+  endif()
+endif()

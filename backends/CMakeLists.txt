@@ -1,0 +1,24 @@
+# libpagequilt embeds the host backend.
+add_library(pagequilt_host OBJECT
+  host/address_space.cpp
+  host/executor.cpp
+  host/host_backend.cpp
+  host/machine.cpp
+  host/physical_memory.cpp
+  host/scheduler.cpp)
+target_link_libraries(pagequilt_host PRIVATE pagequilt_headers Threads::Threads)
+
+# Plug-ins go to pagequilt/ beside the library, which is where it looks for them.
+add_custom_target(pagequilt_plugins)
+if(PAGEQUILT_HAS_CUDA_HEADERS)
+  add_library(pagequilt_cuda MODULE cuda/cuda_backend.cpp cuda/driver_api.cpp cuda/instance.cpp)
+  target_include_directories(pagequilt_cuda SYSTEM PRIVATE "${PAGEQUILT_CUDA_INCLUDE_DIR}")
+  target_link_libraries(pagequilt_cuda PRIVATE pagequilt_headers ${CMAKE_DL_LIBS})
+  set_target_properties(pagequilt_cuda PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/pagequilt")
+  add_dependencies(pagequilt_plugins pagequilt_cuda)
+endif()
+
+if(PAGEQUILT_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,58 @@
+#include "driver_api.hpp"
+
+#include <dlfcn.h>
+
+namespace pagequilt::cuda {
+namespace {
+
+constexpr int oldest_driver = 12000;
+
+template <class Pointer>
+bool resolve(PFN_cuGetProcAddress_v12000 find, entry_point<Pointer>& entry, int version) {
+  void* address = nullptr;
+  if (find(entry.name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) !=
+      CUDA_SUCCESS) {
+    return false;
+  }
+  entry.function = reinterpret_cast<Pointer>(address);
+  return address != nullptr;
+}
+
+}  // namespace
+
+std::optional<driver_api> load_driver_api(std::string& reason) {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (library == nullptr) {
+    reason = "no NVIDIA driver is installed (" + std::string(dlerror()) + ")";
+    return std::nullopt;
+  }
+  driver_api api;
+  const auto get_version =
+      reinterpret_cast<PFN_cuDriverGetVersion_v2020>(dlsym(library, "cuDriverGetVersion"));
+  const auto find =
+      reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+  if (get_version == nullptr || get_version(&api.version) != CUDA_SUCCESS) {
+    reason = "libcuda.so.1 is the toolkit's stub, not a driver; take it off the library path";
+    return std::nullopt;
+  }
+  if (api.version < oldest_driver || find == nullptr) {
+    reason = "the NVIDIA driver supports CUDA " + std::to_string(api.version / 1000) + "." +
+             std::to_string(api.version % 1000 / 10) + "; update it to one for 12.0 or later";
+    return std::nullopt;
+  }
+  const char* missing = nullptr;
+  const auto require = [&](auto& entry, int version) {
+    if (!resolve(find, entry, version)) missing = entry.name;
+  };
+#define PAGEQUILT_RESOLVE(call, version) require(api.call##_, version);
+  PAGEQUILT_CUDA_CALLS(PAGEQUILT_RESOLVE)
+#undef PAGEQUILT_RESOLVE
+  if (missing != nullptr) {
+    reason = std::string("the NVIDIA driver lacks ") + missing;
+    return std::nullopt;
+  }
+  resolve(find, api.cuCtxRecordEvent_, 12050);
+  return api;
+}
+
+}  // namespace pagequilt::cuda

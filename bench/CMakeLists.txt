@@ -1,0 +1,17 @@
+find_package(benchmark REQUIRED)
+
+# The peers, where the machine can build them.
+add_library(pagequilt_peers INTERFACE)
+if(PAGEQUILT_HAS_NVCC)
+  add_library(pagequilt_busy_work STATIC busy_work.cu)
+  target_link_libraries(pagequilt_busy_work PRIVATE pagequilt_headers)
+  target_link_libraries(pagequilt_peers INTERFACE pagequilt_busy_work CUDA::cudart_static)
+  target_compile_definitions(pagequilt_peers INTERFACE PAGEQUILT_BENCH_CUDA)
+endif()
+
+add_executable(traces_bench traces_bench.cpp)
+target_link_libraries(traces_bench PRIVATE pagequilt_replay pagequilt_peers)
+
+add_executable(operations_bench operations_bench.cpp)
+target_link_libraries(operations_bench
+  PRIVATE pagequilt::pagequilt pagequilt_peers benchmark::benchmark)

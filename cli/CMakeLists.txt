@@ -1,0 +1,25 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# The benchmarks and the tests read and replay traces too.
+add_library(pagequilt_replay STATIC
+  replay/replayer.cpp
+  replay/verifier.cpp
+  trace/csv_fields.cpp
+  trace/csv_trace.cpp
+  trace/line_reader.cpp)
+target_include_directories(pagequilt_replay PUBLIC .)
+target_link_libraries(pagequilt_replay PUBLIC pagequilt::pagequilt fmt::fmt-header-only ZLIB::ZLIB)
+
+add_executable(pagequilt_cli command.cpp main.cpp progress.cpp replay/replay_command.cpp)
+target_link_libraries(pagequilt_cli
+  PRIVATE pagequilt_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(pagequilt_cli PROPERTIES OUTPUT_NAME pagequilt)
+# CLI11 is slow to optimise, and parsing flags is not where the time goes.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+if(PAGEQUILT_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,44 @@
+// What all commands share: their common flags, their result, and how they find a device.
+#pragma once
+
+#include <pagequilt/backend.hpp>
+
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+namespace pagequilt::cli {
+
+enum class exit_status : std::uint8_t { success = 0, failed = 1, bad_usage = 2, unavailable = 3 };
+
+struct common_flags {
+  std::optional<std::string> backend;
+  int device = 0;
+  std::optional<std::string> profile;
+  bool json = false;
+};
+
+/// A command fills this in as it goes, so that a failure still reports what was known.
+struct outcome {
+  exit_status status = exit_status::success;
+  /// For --json.
+  nlohmann::ordered_json fields = {{"format_version", 1}, {"backend", nullptr}, {"simulated", nullptr}};
+  /// For standard output without --json.
+  std::string summary;
+
+  /// The message goes to standard error, or into the JSON.
+  void fail(exit_status why, const std::string& message) {
+    status = why;
+    fields["error"] = message;
+  }
+};
+
+/// Opens the device that the flags name, and says which it is in the outcome. `auto` falls back
+/// to the host backend, and says why.
+device open_device(const common_flags& flags, outcome& result);
+
+/// One aligned line of a summary.
+std::string summary_line(const std::string& label, const std::string& text);
+
+}  // namespace pagequilt::cli

@@ -1,0 +1,109 @@
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <span>
+#include <string_view>
+
+#include "command.hpp"
+#include "replay/replay_command.hpp"
+#include "trace/bad_input.hpp"
+
+namespace pagequilt::cli {
+namespace {
+
+/// CLI11 takes an empty value for an absent one, which would hide a mistake.
+void add_text(CLI::App& to, const std::string& flag, std::optional<std::string>& value,
+              const std::string& type, const std::string& help) {
+  to.add_option_function<std::string>(
+        flag, [&value](const std::string& given) { value = given; }, help)
+      ->type_name(type);
+}
+
+CLI::App& add_command(CLI::App& app, const char* name, const char* help, common_flags& flags) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  add_text(command, "--backend", flags.backend, "NAME",
+           "auto, cuda, hip, host, or the path of a plug-in (default: auto)");
+  command.add_option("--device", flags.device, "The device's number (default: 0)")->type_name("N");
+  add_text(command, "--profile", flags.profile, "NAME[,NAME]",
+           "Make the driver misbehave as a known one does");
+  command.add_flag("--json", flags.json, "Print one JSON object, also on failure");
+  return command;
+}
+
+void add_replay(CLI::App& app, common_flags& common, replay_flags& flags, outcome& result) {
+  CLI::App& command = add_command(app, "replay", "Run an allocation trace through a pool", common);
+  command.add_option("TRACE", flags.trace, "CSV of op,id,bytes,stream, gzipped or not; - for stdin")
+      ->required();
+  add_text(command, "--limit", flags.limit, "SIZE", "The most memory to hold: 24GiB, 1.5GB, ...");
+  add_text(command, "--mode", flags.mode, "MODE", "auto, paged or plain (default: auto)");
+  add_text(command, "--slack", flags.slack, "PERCENT",
+           "Memory to spend on avoiding driver calls, or 'unlimited'");
+  command.add_flag("--verify", flags.verify, "Stamp every block, and check it when it is freed");
+  command.callback([&] { run_replay(common, flags, result); });
+}
+
+exit_status status_of(const error& why) {
+  switch (why.status()) {
+    case PQ_ERROR_INVALID_ARGUMENT:
+      return why.vendor_code() == 0 ? exit_status::bad_usage : exit_status::failed;
+    case PQ_ERROR_UNAVAILABLE:
+    case PQ_ERROR_UNSUPPORTED:
+      return exit_status::unavailable;
+    default:
+      return exit_status::failed;
+  }
+}
+
+int print(const outcome& result, bool json) {
+  if (json) {
+    const auto replace = nlohmann::ordered_json::error_handler_t::replace;
+    std::puts(result.fields.dump(2, ' ', false, replace).c_str());
+  } else if (result.status == exit_status::success || result.status == exit_status::failed) {
+    std::fputs(result.summary.c_str(), stdout);
+  }
+  if (std::fflush(stdout) != 0) {
+    std::perror("pagequilt: cannot write the result");
+    return static_cast<int>(exit_status::failed);
+  }
+  if (result.fields.contains("error")) {
+    std::fprintf(stderr, "pagequilt: %s\n", result.fields["error"].get<std::string>().c_str());
+  }
+  return static_cast<int>(result.status);
+}
+
+int run(std::span<char*> arguments) {
+  CLI::App app("A GPU memory runtime. Options also come from PAGEQUILT_CONF.", "pagequilt");
+  app.set_version_flag("--version", std::string("pagequilt ") + pq_version());
+  app.require_subcommand(1);
+  common_flags common;
+  replay_flags replay;
+  outcome result;
+  add_replay(app, common, replay, result);
+  try {
+    app.parse(static_cast<int>(arguments.size()), arguments.data());
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& why) {
+    common.json = std::ranges::count(arguments, std::string_view("--json")) != 0;
+    result.fail(exit_status::bad_usage, std::string(why.what()) + "; see pagequilt --help");
+  } catch (const bad_input& why) {
+    result.fail(exit_status::bad_usage, why.what());
+  } catch (const error& why) {
+    result.fail(status_of(why), why.what());
+  } catch (const std::exception& why) {
+    result.fail(exit_status::failed, why.what());
+  }
+  return print(result, common.json);
+}
+
+}  // namespace
+}  // namespace pagequilt::cli
+
+int main(int argc, char** argv) {
+  try {
+    return pagequilt::cli::run({argv, static_cast<std::size_t>(argc)});
+  } catch (const std::exception& why) {
+    std::fprintf(stderr, "pagequilt: %s\n", why.what());
+    return 1;
+  }
+}

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <pagequilt/pagequilt.hpp>
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "replay/verifier.hpp"
+#include "trace/csv_trace.hpp"
+
+namespace pagequilt::cli {
+
+struct replay_totals {
+  std::uint64_t allocations = 0;
+  std::uint64_t frees = 0;
+  std::uint64_t live_bytes = 0;
+  std::uint64_t peak_live_bytes = 0;
+  /// The largest drop in the driver's free memory that was seen.
+  std::uint64_t peak_driver_bytes = 0;
+  std::uint64_t stamps_checked = 0;
+  /// In the pool and, when verifying, in queueing copies. Reading the trace is left out.
+  double seconds = 0;
+  /// Of the operation under way.
+  std::uint64_t line = 0;
+};
+
+/// Runs a trace through a pool of its own, on one attached stream for each of the trace's.
+class replayer {
+ public:
+  replayer(const device& on, const pq_pool_options& options, bool verify);
+  replayer(const replayer&) = delete;
+  replayer& operator=(const replayer&) = delete;
+  ~replayer();
+
+  /// Calls `on_progress` every few thousand operations. The totals stand if this throws.
+  void run(csv_trace& trace, const std::function<void()>& on_progress);
+
+  [[nodiscard]] const replay_totals& totals() const { return totals_; }
+  [[nodiscard]] const pagequilt::pool& pool() const { return pool_; }
+  [[nodiscard]] std::size_t stream_count() const { return streams_.size(); }
+
+ private:
+  struct attached_stream {
+    attached_stream(const device& on, const pagequilt::pool& to)
+        : queue(on), attached(to, queue.get()) {}
+    stream queue;
+    attachment attached;
+  };
+
+  void run_batch(const std::vector<operation>& batch);
+  const stream& stream_at(std::uint32_t index);
+  void allocate(const operation& step);
+  void free(const operation& step);
+  void sample_driver();
+
+  device device_;
+  pagequilt::pool pool_;
+  std::deque<attached_stream> streams_;
+  std::optional<verifier> verifier_;
+  event handover_;
+  /// By slot.
+  std::vector<replayed_block> blocks_;
+  /// The driver's free memory, were the pool empty.
+  std::uint64_t baseline_;
+  replay_totals totals_;
+};
+
+}  // namespace pagequilt::cli

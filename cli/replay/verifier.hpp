@@ -1,0 +1,83 @@
+#pragma once
+
+#include <pagequilt/pagequilt.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <stdexcept>
+#include <vector>
+
+namespace pagequilt::cli {
+
+/// A block that overlapped another, or did not keep its data.
+class corruption : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A live block of a replay.
+struct replayed_block {
+  std::byte* data = nullptr;
+  std::uint64_t bytes = 0;
+  /// Of its allocation, and so unique.
+  std::uint64_t line = 0;
+  std::uint32_t stream = 0;
+};
+
+/// Stamps each block's ends and page seams, and reads them back before it is freed. The copies
+/// are queued in stream order and compared much later, so the streams are never made to catch up.
+class verifier {
+ public:
+  verifier(const device& on, std::uint64_t page_bytes);
+
+  void stamp(const replayed_block& block, const stream& on);
+  void check(const replayed_block& block, const stream& on);
+  /// Waits for every outstanding check. This and the two above throw `corruption`.
+  void finish();
+  [[nodiscard]] std::uint64_t stamps_checked() const { return checked_; }
+
+ private:
+  using cell = std::array<std::uint8_t, 16>;
+  static constexpr std::size_t cells_per_batch = std::size_t{1} << 13;
+  static constexpr std::size_t batches_in_ring = 16;
+
+  struct pinned_ring : driver_object<&pq_backend_table::host_free> {
+    explicit pinned_ring(const pagequilt::device& on)
+        : driver_object(on, &pq_backend_table::host_allocate,
+                        sizeof(cell) * cells_per_batch * batches_in_ring) {}
+  };
+
+  struct expectation {
+    const cell* read_back;
+    std::uint64_t line;
+    std::uint64_t offset;
+    std::size_t bytes;
+  };
+
+  /// A stretch of the ring, and the events after which its copies are done.
+  struct batch {
+    std::vector<expectation> expected;
+    std::map<pq_stream, event> done;
+  };
+
+  template <class Visit>
+  void for_each_stamp(const replayed_block& block, Visit visit) const;
+  cell& next_cell(const stream& on);
+  void seal_batch();
+  void compare_oldest();
+
+  device device_;
+  std::uint64_t page_bytes_;
+  pinned_ring ring_;
+  std::uint64_t cells_used_ = 0;
+  batch open_;
+  std::deque<batch> sealed_;
+  /// By address. An overlap between stamps would otherwise go unseen.
+  std::map<const std::byte*, replayed_block> live_;
+  std::uint64_t checked_ = 0;
+};
+
+}  // namespace pagequilt::cli

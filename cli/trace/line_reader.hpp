@@ -1,0 +1,56 @@
+#pragma once
+
+#include <zlib.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/bad_input.hpp"
+
+namespace pagequilt::cli {
+
+/// Streams the lines of a text file: gzipped or not, UTF-8 or UTF-16, ended by LF, CRLF or CR.
+class line_reader {
+ public:
+  static constexpr std::size_t longest_line = std::size_t{1} << 16;
+
+  /// "-" is standard input.
+  explicit line_reader(std::string path);
+
+  /// False at the end of the file.
+  bool next(std::string& line);
+  [[nodiscard]] std::uint64_t line_number() const { return line_number_; }
+  /// Whether the last line that was read ran into the end of the file.
+  [[nodiscard]] bool unterminated() const { return unterminated_; }
+  /// The share of the file that has been read, if its size is known.
+  [[nodiscard]] std::optional<double> progress() const;
+  /// An error about the last line that was read.
+  [[nodiscard]] bad_input error(const std::string& message) const;
+
+ private:
+  enum class encoding : std::uint8_t { utf8, utf16_little, utf16_big };
+  static constexpr int end_of_file = -1;
+
+  bool refill();
+  int next_byte();
+  /// A byte of UTF-8, or a code unit of UTF-16.
+  int next_unit();
+  void skip_byte_order_mark();
+
+  std::string path_;
+  std::unique_ptr<gzFile_s, decltype(&gzclose)> file_;
+  std::uint64_t file_bytes_ = 0;
+  std::vector<unsigned char> buffer_;
+  std::size_t position_ = 0;
+  std::size_t filled_ = 0;
+  encoding encoding_ = encoding::utf8;
+  bool after_carriage_return_ = false;
+  bool unterminated_ = false;
+  std::uint64_t line_number_ = 0;
+};
+
+}  // namespace pagequilt::cli

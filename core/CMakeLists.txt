@@ -1,0 +1,45 @@
+add_library(pagequilt_core OBJECT
+  src/api/backend_api.cpp
+  src/api/general_api.cpp
+  src/api/pool_api.cpp
+  src/diagnosis/out_of_memory.cpp
+  src/driver/driver.cpp
+  src/driver/opened_backend.cpp
+  src/os/process.cpp
+  src/os/shared_library.cpp
+  src/pool/area.cpp
+  src/pool/block_cache.cpp
+  src/pool/block_table.cpp
+  src/pool/dependency_set.cpp
+  src/pool/device_memory.cpp
+  src/pool/fixed_ranges.cpp
+  src/pool/graph_pools.cpp
+  src/pool/page_store.cpp
+  src/pool/paged_area.cpp
+  src/pool/placement.cpp
+  src/pool/plain_area.cpp
+  src/pool/pool.cpp
+  src/pool/pool_allocate.cpp
+  src/pool/pool_free.cpp
+  src/pool/range_heap.cpp
+  src/pool/stream_order.cpp
+  src/pool/stream_table.cpp
+  src/pool/timeline.cpp
+  src/pool/vmm_probe.cpp
+  src/support/config.cpp
+  src/support/text.cpp)
+target_include_directories(pagequilt_core PUBLIC src)
+target_link_libraries(pagequilt_core PUBLIC pagequilt_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(pagequilt_core PRIVATE PAGEQUILT_VERSION="${PROJECT_VERSION}")
+
+add_library(pagequilt SHARED $<TARGET_OBJECTS:pagequilt_core> $<TARGET_OBJECTS:pagequilt_host>)
+add_library(pagequilt::pagequilt ALIAS pagequilt)
+target_link_libraries(pagequilt PUBLIC pagequilt_headers PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# The host backend's threads run the library's code, so it is never unloaded.
+target_link_options(pagequilt PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+set_target_properties(pagequilt PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+add_dependencies(pagequilt pagequilt_plugins)
+
+if(PAGEQUILT_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

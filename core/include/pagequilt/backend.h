@@ -1,0 +1,211 @@
+/* The backend table: everything that pagequilt asks of a vendor's driver.
+ *
+ * A backend translates calls and errors and holds no policy. Any thread may call any function,
+ * with or without a current context, and its current context or device is left as found. A
+ * failure must not show in the caller's own last error. */
+#ifndef PAGEQUILT_BACKEND_H
+#define PAGEQUILT_BACKEND_H
+
+#include <pagequilt/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Changes only when an existing entry changes meaning. New entries go at the table's end. */
+#define PQ_BACKEND_VERSION 1
+
+/** The outcome of a driver call. */
+typedef struct pq_result {
+  pq_status status;
+  int32_t vendor_code;
+  /** The vendor's name for the call that failed; static storage. May be null on success. */
+  const char* call;
+} pq_result;
+
+/** One opened instance of a backend. Opaque outside it. */
+typedef struct pq_driver pq_driver;
+/** The vendor's own stream handle: a cudaStream_t, say. Null is the legacy default stream. */
+typedef void* pq_stream;
+typedef void* pq_event;
+/** A captured graph, ready to launch. */
+typedef void* pq_graph;
+/** A physical page. It maps whole, at any number of addresses. */
+typedef uint64_t pq_page;
+
+enum {
+  /** The driver claims virtual memory management. A pool proves it before relying on it. */
+  PQ_CAP_VMM = 1 << 0,
+  /** This vendor's VMM is dependable enough for `mode=auto` to choose it. */
+  PQ_CAP_VMM_TRUSTED = 1 << 1,
+  PQ_CAP_RDMA_PAGES = 1 << 2,
+  PQ_CAP_EXPORTABLE_PAGES = 1 << 3,
+  PQ_CAP_STREAM_IDS = 1 << 4,
+  /** event_record_device works. */
+  PQ_CAP_DEVICE_EVENTS = 1 << 5,
+  PQ_CAP_LEGACY_IPC = 1 << 6,
+  /** The device shares the host's RAM. */
+  PQ_CAP_INTEGRATED = 1 << 7,
+  /** Results do not come from a real GPU, or its answers are altered. */
+  PQ_CAP_SIMULATED = 1 << 8
+};
+
+enum { PQ_PAGE_RDMA = 1 << 0, PQ_PAGE_EXPORTABLE = 1 << 1 };
+enum { PQ_HOST_READ_ONLY = 1 << 0 };
+/** The stream synchronises with the legacy default stream. */
+enum { PQ_STREAM_BLOCKING = 1 << 0 };
+
+typedef enum pq_capture_state {
+  PQ_CAPTURE_NONE = 0,
+  /** Being captured, whether or not the capture is still valid. */
+  PQ_CAPTURE_ACTIVE = 1,
+  /** The legacy stream, unusable while a blocking stream is captured. */
+  PQ_CAPTURE_BLOCKED = 2
+} pq_capture_state;
+
+typedef enum pq_capture_mode {
+  PQ_CAPTURE_GLOBAL = 0,
+  PQ_CAPTURE_THREAD_LOCAL = 1,
+  PQ_CAPTURE_RELAXED = 2
+} pq_capture_mode;
+
+/** The caller sets `size` and zeroes the rest; the backend fills the fields that fit. */
+typedef struct pq_device_info {
+  size_t size;
+  char name[128];
+  /** "sm_90", "gfx942", "host". */
+  char architecture[32];
+  /** "0000:18:00.0", or empty. */
+  char pci_address[32];
+  uint64_t total_bytes;
+  /** PQ_CAP_ flags. */
+  uint64_t capabilities;
+  /** In the vendor's own encoding. */
+  int32_t driver_version;
+  /** The vendor's explicit handles for its two kinds of default stream. */
+  pq_stream legacy_stream;
+  pq_stream per_thread_stream;
+} pq_device_info;
+
+/** `NAME.key=value` from the configuration, for the backend called NAME. */
+typedef struct pq_backend_setting {
+  const char* key;
+  uint64_t value;
+} pq_backend_setting;
+
+typedef struct pq_ipc_handle {
+  unsigned char bytes[64];
+} pq_ipc_handle;
+
+/** Every entry must be set; one that the driver lacks returns PQ_ERROR_UNSUPPORTED.
+ *
+ * `device` selects the context, and with it the meaning of the default stream handles.
+ * Entries marked "unsafe" break a capture in progress unless the thread's mode is relaxed. */
+typedef struct pq_backend_table {
+  size_t size;
+  uint32_t version;
+  const char* name;
+
+  /** On failure, writes a sentence that names the cause to `reason`. */
+  pq_result (*open)(const pq_backend_setting* settings, size_t count, pq_driver** driver,
+                    char* reason, size_t reason_size);
+  void (*close)(pq_driver*);
+
+  /* Devices */
+  pq_result (*device_count)(pq_driver*, int* count);
+  pq_result (*device_info)(pq_driver*, int device, pq_device_info* info);
+  pq_result (*memory_info)(pq_driver*, int device, uint64_t* free_bytes, uint64_t* total_bytes);
+  /** Breaks every capture on the device. */
+  pq_result (*device_synchronize)(pq_driver*, int device);
+
+  /* Plain memory, aligned to 256 bytes or more. Unsafe. Freeing may wait for the whole device. */
+  pq_result (*memory_allocate)(pq_driver*, int device, size_t bytes, void** address);
+  pq_result (*memory_free)(pq_driver*, int device, void* address);
+
+  /* Virtual memory. Sizes and addresses are multiples of the granularity. */
+  pq_result (*page_granularity)(pq_driver*, int device, uint32_t flags, size_t* bytes);
+  pq_result (*range_reserve)(pq_driver*, int device, size_t bytes, size_t alignment,
+                             void** address);
+  /** Takes a whole reservation with nothing mapped in it. */
+  pq_result (*range_free)(pq_driver*, int device, void* address, size_t bytes);
+  pq_result (*page_create)(pq_driver*, int device, size_t bytes, uint32_t flags, pq_page* page);
+  /** The memory returns once the page's last mapping has gone too. */
+  pq_result (*page_release)(pq_driver*, int device, pq_page page);
+  /** Maps the whole page at an unmapped address. No device has access yet. */
+  pq_result (*page_map)(pq_driver*, int device, void* address, size_t bytes, pq_page page);
+  /** Undoes one page_map. Does not wait for work that uses the address. */
+  pq_result (*page_unmap)(pq_driver*, int device, void* address, size_t bytes);
+  /** Lets `accessor` read and write one or more adjacent, whole mappings. */
+  pq_result (*set_access)(pq_driver*, int device, void* address, size_t bytes, int accessor);
+  /** A new file descriptor, owned by the caller, for a PQ_PAGE_EXPORTABLE page. */
+  pq_result (*page_export)(pq_driver*, int device, pq_page page, int* descriptor);
+  pq_result (*page_import)(pq_driver*, int device, int descriptor, pq_page* page);
+
+  /* Pinned host memory. Unsafe. Unregistering and freeing may wait for the whole device. */
+  pq_result (*host_register)(pq_driver*, int device, void* address, size_t bytes, uint32_t flags);
+  pq_result (*host_unregister)(pq_driver*, int device, void* address);
+  pq_result (*host_allocate)(pq_driver*, int device, size_t bytes, void** address);
+  pq_result (*host_free)(pq_driver*, int device, void* address);
+  pq_result (*host_device_pointer)(pq_driver*, int device, void* address, void** on_device);
+
+  /* Streams. A destroyed stream finishes its work; its handle may be reused, its id never. */
+  pq_result (*stream_create)(pq_driver*, int device, uint32_t flags, pq_stream* stream);
+  pq_result (*stream_destroy)(pq_driver*, int device, pq_stream stream);
+  /** Unsafe. */
+  pq_result (*stream_synchronize)(pq_driver*, int device, pq_stream stream);
+  /** Neither of these two may be asked of a stream that is being captured. */
+  pq_result (*stream_id)(pq_driver*, int device, pq_stream stream, uint64_t* id);
+  pq_result (*stream_device)(pq_driver*, int device, pq_stream stream, int* owner);
+  /** Later work waits for what the event held at this call. The event may be of any device. */
+  pq_result (*stream_wait)(pq_driver*, int device, pq_stream stream, pq_event event);
+  /** Runs a host function in stream order. The function must not call the driver. */
+  pq_result (*stream_call)(pq_driver*, int device, pq_stream stream, void (*function)(void*),
+                           void* argument);
+  /** Copies in stream order, in any direction. Neither side may cross the edge of a plain
+   * allocation or of a registration. */
+  pq_result (*copy)(pq_driver*, int device, void* to, const void* from, size_t bytes,
+                    pq_stream stream);
+
+  /* Events. One is recorded only on streams of its own device; it may be destroyed unfinished. */
+  pq_result (*event_create)(pq_driver*, int device, pq_event* event);
+  pq_result (*event_destroy)(pq_driver*, int device, pq_event event);
+  pq_result (*event_record)(pq_driver*, int device, pq_event event, pq_stream stream);
+  /** Covers all work queued on the device so far. Breaks every capture on the device. */
+  pq_result (*event_record_device)(pq_driver*, int device, pq_event event);
+  /** Success once finished, PQ_ERROR_NOT_READY before. Unsafe, as is the next. */
+  pq_result (*event_query)(pq_driver*, int device, pq_event event);
+  pq_result (*event_synchronize)(pq_driver*, int device, pq_event event);
+
+  /* Capture */
+  /** Never disturbs a capture. `id` is unique in the process, and set only when active. */
+  pq_result (*capture_state)(pq_driver*, int device, pq_stream stream, pq_capture_state* state,
+                             uint64_t* id);
+  /** Swaps `*mode` with the calling thread's mode. */
+  pq_result (*capture_mode_exchange)(pq_driver*, int device, pq_capture_mode* mode);
+  pq_result (*capture_begin)(pq_driver*, int device, pq_stream stream, pq_capture_mode mode);
+  pq_result (*capture_end)(pq_driver*, int device, pq_stream stream, pq_graph* graph);
+  pq_result (*graph_launch)(pq_driver*, int device, pq_graph graph, pq_stream stream);
+  pq_result (*graph_destroy)(pq_driver*, int device, pq_graph graph);
+
+  /* Peers */
+  pq_result (*peer_possible)(pq_driver*, int device, int accessor, int* possible);
+  /** Lets `accessor` use all of `device`'s plain memory. Succeeds if it could already. */
+  pq_result (*peer_enable)(pq_driver*, int device, int accessor);
+
+  /* Legacy IPC: whole plain allocations, opened in another process. */
+  pq_result (*ipc_export)(pq_driver*, int device, void* address, pq_ipc_handle* handle);
+  pq_result (*ipc_open)(pq_driver*, int device, const pq_ipc_handle* handle, void** address);
+  pq_result (*ipc_close)(pq_driver*, int device, void* address);
+} pq_backend_table;
+
+/** The one symbol that a plug-in exports. */
+PQ_EXPORT const pq_backend_table* pq_backend_entry(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

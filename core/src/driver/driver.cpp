@@ -1,0 +1,43 @@
+#include "driver/driver.hpp"
+
+#include <utility>
+
+#include "support/on_exit.hpp"
+
+namespace pagequilt::core {
+
+driver::driver(std::shared_ptr<opened_backend> backend, int device)
+    : backend_(std::move(backend)), device_(device), info_(backend_->device_info(device)) {}
+
+std::optional<std::uint64_t> driver::capture_of(pq_stream stream) {
+  pq_capture_state state = PQ_CAPTURE_NONE;
+  std::uint64_t id = 0;
+  require(&table::capture_state, stream, &state, &id);
+  return state == PQ_CAPTURE_ACTIVE ? std::optional(id) : std::nullopt;
+}
+
+void driver::lose(const pq_result& result) {
+  lost_code_ = result.vendor_code;
+  lost_call_ = result.call;
+  lost_ = true;
+  throw_lost();
+}
+
+void driver::throw_lost() const {
+  throw error(PQ_ERROR_CONTEXT_LOST,
+              describe({PQ_ERROR_CONTEXT_LOST, lost_code_, lost_call_}) +
+                  ". A kernel faulted or the driver has unloaded; device " +
+                  std::to_string(device_) + " cannot be used again in this process",
+              lost_code_);
+}
+
+relaxed_capture::relaxed_capture(driver& calls) : driver_(calls) {
+  driver_.require(&table::capture_mode_exchange, &mode_);
+}
+
+relaxed_capture::~relaxed_capture() {
+  if (mode_ == PQ_CAPTURE_RELAXED) return;
+  quietly([&] { driver_.call(&table::capture_mode_exchange, &mode_); });
+}
+
+}  // namespace pagequilt::core

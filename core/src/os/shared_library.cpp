@@ -1,0 +1,37 @@
+#include "os/shared_library.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <pagequilt/error.hpp>
+
+#include <filesystem>
+
+namespace pagequilt::core::os {
+
+std::string own_folder() {
+  Dl_info info{};
+  link_map* module = nullptr;
+  const bool found = dladdr1(reinterpret_cast<void*>(&own_folder), &info,
+                             reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP) != 0;
+  // The loader leaves the program's own name empty.
+  const char* file = found && module->l_name[0] != '\0' ? module->l_name : "/proc/self/exe";
+  std::error_code ignored;
+  return std::filesystem::canonical(file, ignored).parent_path();
+}
+
+void* load_symbol(const std::string& path, const char* symbol) {
+  // Never unloaded: a backend's threads and error names outlive its last user.
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (library == nullptr) throw error(PQ_ERROR_UNAVAILABLE, dlerror());
+  void* found = dlsym(library, symbol);
+  dlclose(library);
+  if (found == nullptr) throw error(PQ_ERROR_UNAVAILABLE, path + " does not export " + symbol);
+  return found;
+}
+
+bool file_exists(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+}  // namespace pagequilt::core::os

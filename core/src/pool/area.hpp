@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "driver/driver.hpp"
+#include "pool/placement.hpp"
+#include "pool/range_heap.hpp"
+#include "pool/region.hpp"
+#include "pool/stream_order.hpp"
+
+namespace pagequilt::core {
+
+/// A driver call that turned a request down.
+struct refusal {
+  pq_result result;
+  /// The pool's physical bytes, had the call succeeded. Zero if it asked for no memory.
+  std::uint64_t level;
+  bool of_addresses = false;
+};
+
+/// What the areas of one pool have in common.
+struct area_context {
+  driver& calls;
+  stream_order& order;
+  /// The devices that may use the memory, the pool's own first.
+  std::vector<int> accessors;
+  std::uint64_t held = 0;
+  std::uint64_t pages_moved = 0;
+  /// The latest one. Whoever reads it clears it.
+  std::optional<refusal> refused{};
+};
+
+struct area_usage {
+  /// In whole pages or segments that hold no used byte and are not fixed.
+  std::uint64_t releasable = 0;
+  /// Unused bytes whose work is not known to have finished.
+  std::uint64_t pending = 0;
+  std::uint64_t addresses = 0;
+};
+
+/// The addresses and physical memory for one class of block sizes. Free ranges coalesce whatever
+/// stream freed them: dependencies are kept per slot and per page. A subclass supplies the memory.
+class area {
+ public:
+  area(area_context& context, std::size_t slot_bytes) : context_(context), slot_bytes_(slot_bytes) {}
+  area(const area&) = delete;
+  area& operator=(const area&) = delete;
+  virtual ~area() = default;
+
+  /// Valid until this area next changes. A frugal resort may reserve addresses.
+  virtual std::optional<placement> plan(const request& wanted, const resort& allowed) = 0;
+  /// Carries a plan out. If the driver refuses, undoes it and says so in the context.
+  std::optional<span> claim(placement where, const request& wanted, const resort& allowed);
+  /// Makes whoever next uses these used addresses, or their pages, honour a dependency.
+  static void depend(const span& addresses, const dependency& on);
+  /// Frees any part of what was claimed.
+  void give(const span& addresses);
+
+  /// Releases idle, finished memory until `bytes` have gone. Returns how many did.
+  virtual std::uint64_t release(std::uint64_t bytes) = 0;
+  /// Frees the reservations that hold nothing.
+  virtual void release_addresses() {}
+  /// Whether idle memory can serve a request at any address.
+  [[nodiscard]] virtual bool moves() const = 0;
+  /// Opens the memory that exists to one more device.
+  virtual void open_to(int accessor) = 0;
+
+  /// Null if the addresses are not all in one of this area's regions.
+  region* find_region(std::uintptr_t address, std::size_t size);
+  /// Whether every slot that the span touches is in use or fixed.
+  static bool backed(const span& addresses);
+  /// Adds or removes one fix on every slot that the span touches.
+  void change_fixes(const span& addresses, bool add);
+
+  [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
+  [[nodiscard]] virtual area_usage usage() const = 0;
+  /// Throws on a broken invariant. Returns the used bytes.
+  std::uint64_t validate() const;  // NOLINT(modernize-use-nodiscard)
+  /// Counted afresh, for validation.
+  [[nodiscard]] virtual std::uint64_t count_held() const = 0;
+
+ protected:
+  /// Puts memory behind the placement, or makes a new one in new memory.
+  virtual bool back(placement& where, const request& wanted, const resort& allowed) = 0;
+  /// A slot has gained its first used byte or fix, or lost its last.
+  virtual void on_slot_changed(slot& /*changed*/) {}
+
+  range* add_region(std::uintptr_t base, std::size_t size);
+  /// The region must be wholly free.
+  void remove_region(const region& gone);
+  /// Notes a failure in the context. False if the call succeeded.
+  bool refused(const pq_result& result, std::uint64_t new_bytes);
+
+  area_context& context_;
+  range_heap ranges_;
+  /// By base address.
+  std::map<std::uintptr_t, region> regions_;
+  std::uint64_t visits_ = 0;
+
+ private:
+  std::size_t slot_bytes_;
+};
+
+}  // namespace pagequilt::core

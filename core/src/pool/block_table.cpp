@@ -1,0 +1,226 @@
+#include "pool/block_table.hpp"
+
+#include <pagequilt/units.hpp>
+
+#include <algorithm>
+#include <mutex>
+
+#include "support/invariant.hpp"
+#include "support/text.hpp"
+
+namespace pagequilt::core {
+namespace {
+
+/// A shorter free range cannot hold an idle page.
+constexpr std::size_t smallest_page = 2 * mib;
+
+error not_a_block(const void* address) {
+  return {PQ_ERROR_INVALID_POINTER,
+          address_text(address) +
+              " is not a live block of this pool: it has been freed already, points into the "
+              "middle of a block, or came from another allocator"};
+}
+
+}  // namespace
+
+borrower& block_table::new_borrower() {
+  if (spare_.empty()) spare_.push_back(&store_.emplace_back());
+  borrowers_.push_back(spare_.back());
+  spare_.pop_back();
+  return *borrowers_.back();
+}
+
+void block_table::dissolve(borrower& gone, const std::vector<dependency>& after) {
+  const std::lock_guard lock(gone.lock);
+  gone.fast_for = nullptr;
+  settle_locked(gone);
+  for (const std::uintptr_t address : gone.cache.live_addresses()) evict_locked(gone, address);
+  surrender_locked(gone, range_unit, after);
+  gone.line = nullptr;
+  gone.last_free = {};
+  gone.graph = 0;
+  gone.active = false;
+  std::erase(borrowers_, &gone);
+  spare_.push_back(&gone);
+}
+
+void block_table::note_live(std::uint64_t bytes) {
+  peak_ = std::max(peak_, bytes);
+  high_water_ = std::max(high_water_, bytes);
+}
+
+void* block_table::add_block(const span& addresses, std::size_t requested) {
+  blocks_.emplace(addresses.address, block{addresses, requested});
+  live_ += requested;
+  note_live(live_);
+  ++allocations_;
+  return to_pointer(addresses.address);
+}
+
+void* block_table::refill(borrower& to, const span& addresses, std::size_t bytes,
+                          std::size_t alignment) {
+  set_borrower(addresses, &to);
+  const std::lock_guard lock(to.lock);
+  return to_pointer(to.cache.refill_and_allocate(addresses, bytes, alignment));
+}
+
+void block_table::lend(borrower& to, const span& addresses) {
+  set_borrower(addresses, &to);
+  const std::lock_guard lock(to.lock);
+  to.cache.add(addresses);
+}
+
+block& block_table::find(void* address) {
+  if (const auto found = blocks_.find(to_address(address)); found != blocks_.end()) {
+    return found->second;
+  }
+  borrower* holder = borrower_of(to_address(address));
+  if (holder == nullptr) throw not_a_block(address);
+  const std::lock_guard lock(holder->lock);
+  settle_locked(*holder);
+  return evict_locked(*holder, to_address(address));
+}
+
+block& block_table::evict_locked(borrower& from, std::uintptr_t address) {
+  const auto evicted = from.cache.evict(address);
+  if (!evicted) throw not_a_block(to_pointer(address));
+  from.counted_live -= evicted->requested;
+  from.cache.take_high_water();
+  // The stream may still be using these addresses through a block that it freed earlier.
+  area::depend(evicted->addresses, stream_order::publish(from.last_free));
+  set_borrower(evicted->addresses, nullptr);
+  block taken{evicted->addresses, evicted->requested};
+  taken.home = from.graph;
+  if (from.graph != 0) taken.graphs.push_back(from.graph);
+  return blocks_.emplace(address, std::move(taken)).first->second;
+}
+
+void block_table::remove(const block& gone) {
+  live_ -= gone.requested;
+  blocks_.erase(std::uintptr_t{gone.addresses.address});
+}
+
+bool block_table::has_user(const timeline& user) const {
+  return std::ranges::any_of(
+      blocks_, [&](const auto& entry) { return std::ranges::count(entry.second.users, &user); });
+}
+
+void block_table::replace_user(const timeline& user, const dependency& last) {
+  for (auto& [address, each] : blocks_) {
+    if (std::ranges::count(each.users, &user) == 0) continue;
+    each.after.push_back(last);
+    std::erase(each.users, &user);
+  }
+}
+
+void block_table::replace_graph(pq_graph_pool graph, const std::vector<dependency>& last_launch) {
+  for (auto& [address, each] : blocks_) {
+    if (std::ranges::count(each.graphs, graph) == 0) continue;
+    each.after.insert(each.after.end(), last_launch.begin(), last_launch.end());
+    std::erase(each.graphs, graph);
+  }
+}
+
+void block_table::settle_locked(borrower& cached) {
+  const std::uint64_t elsewhere = live_ - cached.counted_live;
+  note_live(elsewhere + cached.cache.take_high_water());
+  cached.counted_live = cached.cache.live_bytes();
+  live_ = elsewhere + cached.counted_live;
+  const std::uint64_t allocations = cached.cache.take_allocations();
+  allocations_ += allocations;
+  cached.active = cached.active || allocations != 0;
+  if (cached.cache.take_freed() && cached.line != nullptr) cached.last_free = cached.line->defer();
+}
+
+void block_table::settle(borrower& cached) {
+  const std::lock_guard lock(cached.lock);
+  settle_locked(cached);
+}
+
+void block_table::settle_all() {
+  for (borrower* each : borrowers_) settle(*each);
+}
+
+void block_table::surrender_locked(borrower& from, std::size_t least, const std::vector<dependency>& after) {
+  while (const auto addresses = from.cache.surrender(least)) {
+    area::depend(*addresses, stream_order::publish(from.last_free));
+    for (const dependency& each : after) area::depend(*addresses, each);
+    set_borrower(*addresses, nullptr);
+    addresses->origin->owner->give(*addresses);
+  }
+}
+
+void block_table::sweep_caches(sweep depth) {
+  for (borrower* each : borrowers_) {
+    if (each->graph != 0) continue;
+    const std::lock_guard lock(each->lock);
+    settle_locked(*each);
+    const bool busy = std::exchange(each->active, false) &&
+                      each->cache.live_bytes() >= each->cache.bytes() / 2;
+    if (depth == sweep::dormant && busy) continue;
+    surrender_locked(*each, depth == sweep::everything ? range_unit : smallest_page);
+  }
+}
+
+borrower* block_table::borrower_of(std::uintptr_t address) const {
+  const auto after = loans_.upper_bound(address);
+  return after != loans_.begin() ? std::prev(after)->second : nullptr;
+}
+
+void block_table::set_borrower(const span& addresses, borrower* to) {
+  const borrower* before = borrower_of(addresses.address - 1);
+  const auto end = loans_.emplace(addresses.end(), borrower_of(addresses.end())).first;
+  const auto start = loans_.insert_or_assign(addresses.address, to).first;
+  loans_.erase(std::next(start), end);
+  if (end->second == to) loans_.erase(end);
+  if (before == to) loans_.erase(start);
+}
+
+bool block_table::any_live() {
+  if (!blocks_.empty()) return true;
+  settle_all();
+  return live_ != 0;
+}
+
+void block_table::count(pq_pool_stats& stats) {
+  stats.live_blocks = blocks_.size();
+  for (borrower* each : borrowers_) {
+    const std::lock_guard lock(each->lock);
+    settle_locked(*each);
+    stats.live_blocks += each->cache.live_blocks();
+    const std::uint64_t spare = each->cache.bytes() - each->cache.live_bytes();
+    if (each->graph != 0) {
+      stats.graph_pool_bytes += spare;
+    } else if (!each->last_free.finished()) {
+      stats.pending_bytes += spare;
+    }
+  }
+  stats.live_bytes = live_;
+  stats.peak_live_bytes = peak_;
+  stats.allocations = allocations_;
+}
+
+std::uint64_t block_table::validate() {
+  std::uint64_t bytes = 0;
+  std::uint64_t live = 0;
+  for (const auto& [address, each] : blocks_) {
+    invariant(borrower_of(address) == nullptr, "a block outside the caches is not on loan");
+    bytes += each.addresses.size;
+    live += each.requested;
+  }
+  std::map<const borrower*, std::uint64_t> lent;
+  for (auto loan = loans_.begin(); loan != loans_.end(); ++loan) {
+    if (loan->second != nullptr) lent[loan->second] += std::next(loan)->first - loan->first;
+  }
+  for (borrower* each : borrowers_) {
+    const std::lock_guard lock(each->lock);
+    each->cache.validate();
+    invariant(lent[each] == each->cache.bytes(), "a cache holds what was lent to it");
+    bytes += each->cache.bytes();
+    live += each->counted_live;
+  }
+  invariant(live == live_, "live bytes add up");
+  return bytes;
+}
+
+}  // namespace pagequilt::core

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <pagequilt/pagequilt.h>
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "pool/borrower.hpp"
+#include "pool/device_memory.hpp"
+
+namespace pagequilt::core {
+
+/// A live block that no cache holds: a large one, or a small one that needs more than its own
+/// stream's order.
+struct block {
+  span addresses;
+  std::size_t requested;
+  /// From pq_record_stream.
+  std::vector<timeline*> users{};
+  /// The graph pools that must be released before it is reused.
+  std::vector<pq_graph_pool> graphs{};
+  /// The graph pool that allocated it, or 0.
+  pq_graph_pool home = 0;
+  /// Stand-ins for users and graph pools that have gone.
+  std::vector<dependency> after{};
+};
+
+/// Knows every live block, whether in a cache or not, and moves addresses between the caches and
+/// the areas. A span always returns to its area with the dependencies that it has gathered.
+class block_table {
+ public:
+  borrower& new_borrower();
+  /// Takes over the cache's live blocks, returns its free addresses to be used `after`, and keeps
+  /// it for reuse.
+  void dissolve(borrower& gone, const std::vector<dependency>& after = {});
+
+  void* add_block(const span& addresses, std::size_t requested);
+  /// Lends a span to a cache, and allocates the block that it was claimed for.
+  void* refill(borrower& to, const span& addresses, std::size_t bytes, std::size_t alignment);
+  void lend(borrower& to, const span& addresses);
+  /// The live block at this address, taken out of its cache if need be. Throws if there is none.
+  block& find(void* address);
+  /// Forgets a block. Its addresses are the caller's to give back.
+  void remove(const block& gone);
+  /// Turns each use by the stream into a dependency on its work up to `last`.
+  void replace_user(const timeline& user, const dependency& last);
+  [[nodiscard]] bool has_user(const timeline& user) const;
+  /// Makes each block that a released graph pool held honour `last_launch` instead.
+  void replace_graph(pq_graph_pool graph, const std::vector<dependency>& last_launch);
+
+  /// Accounts for what the fast path has done in a cache.
+  void settle(borrower& cached);
+  void settle_all();
+  void sweep_caches(sweep depth);
+
+  [[nodiscard]] std::uint64_t live_bytes() const { return live_; }
+  bool any_live();
+  /// What the policy plans for: the peak since the last trim.
+  [[nodiscard]] std::uint64_t high_water() const { return high_water_; }
+  void reset_high_water() { high_water_ = live_; }
+  void reset_peak() { peak_ = live_; }
+  /// Fills in the live figures, and adds the caches' share of pending and graph pool bytes.
+  void count(pq_pool_stats& stats);
+  /// Throws on a broken invariant. Returns the bytes of all blocks and caches.
+  std::uint64_t validate();
+
+ private:
+  void note_live(std::uint64_t bytes);
+  void settle_locked(borrower& cached);
+  block& evict_locked(borrower& from, std::uintptr_t address);
+  void surrender_locked(borrower& from, std::size_t least, const std::vector<dependency>& after = {});
+  /// Records who has borrowed the addresses; null for nobody.
+  void set_borrower(const span& addresses, borrower* to);
+  [[nodiscard]] borrower* borrower_of(std::uintptr_t address) const;
+
+  std::unordered_map<std::uintptr_t, block> blocks_;
+  std::deque<borrower> store_;
+  std::vector<borrower*> borrowers_;
+  std::vector<borrower*> spare_;
+  /// Each entry holds from its address to the next entry's.
+  std::map<std::uintptr_t, borrower*> loans_;
+  std::uint64_t live_ = 0;
+  std::uint64_t peak_ = 0;
+  std::uint64_t high_water_ = 0;
+  std::uint64_t allocations_ = 0;
+};
+
+}  // namespace pagequilt::core

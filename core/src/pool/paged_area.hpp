@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "pool/area.hpp"
+#include "pool/page_store.hpp"
+
+namespace pagequilt::core {
+
+/// An area of reserved addresses, with pages of one size mapped wherever requests need them.
+class paged_area final : public area {
+ public:
+  paged_area(area_context& context, std::size_t page_bytes, std::uint32_t page_flags, bool moves,
+             std::uint64_t reservation_bytes);
+
+  std::optional<placement> plan(const request& wanted, const resort& allowed) override;
+  std::uint64_t release(std::uint64_t bytes) override;
+  void release_addresses() override;
+  [[nodiscard]] bool moves() const override { return moves_; }
+  void open_to(int accessor) override;
+  [[nodiscard]] area_usage usage() const override;
+  [[nodiscard]] std::uint64_t count_held() const override;
+
+ private:
+  bool back(placement& where, const request& wanted, const resort& allowed) override;
+  void on_slot_changed(slot& changed) override { pages_.update(changed); }
+
+  std::optional<placement> search(const request& wanted, const resort& allowed);
+  bool reserve(const request& wanted);
+  /// Idle pages that the request may use and that `visit` has not marked; ready ones first.
+  std::vector<page*> pick_idle(std::size_t count, const request& wanted, const resort& allowed,
+                               std::uint64_t visit);
+  /// Grants access to fresh mappings, with one call for each run of adjacent ones.
+  bool make_accessible(const std::vector<slot_position>& slots);
+
+  page_store pages_;
+  bool moves_;
+  std::uint64_t reservation_bytes_;
+};
+
+}  // namespace pagequilt::core

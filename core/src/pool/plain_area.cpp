@@ -1,0 +1,100 @@
+#include "pool/plain_area.hpp"
+
+#include <pagequilt/units.hpp>
+
+#include <algorithm>
+
+#include "support/arithmetic.hpp"
+
+namespace pagequilt::core {
+namespace {
+
+/// Drivers hand out memory in steps of this, so a finer size would hold more than it shows.
+constexpr std::size_t segment_step = 2 * mib;
+constexpr std::size_t largest_shared_segment = 128 * mib;
+
+bool idle(const region& segment) {
+  return std::ranges::all_of(segment.slots,
+                             [](const slot& at) { return at.used == 0 && at.fixes == 0; });
+}
+
+bool finished(const region& segment) {
+  return std::ranges::all_of(segment.slots,
+                             [](const slot& at) { return at.dependencies.finished(); });
+}
+
+}  // namespace
+
+std::optional<placement> plain_area::plan(const request& wanted, const resort& allowed) {
+  placement_search search(wanted, allowed, 0, 0, visits_);
+  search.scan(ranges_);
+  if (search.best()) return search.best();
+  const std::uint64_t bytes = round_up(wanted.size + wanted.alignment - range_unit, segment_step);
+  if (bytes > allowed.growth) return std::nullopt;
+  return placement{nullptr, 0, 0, bytes};
+}
+
+bool plain_area::back(placement& where, const request& wanted, const resort& allowed) {
+  // Modest requests share a segment that grows with the area, so that they can coalesce.
+  const std::uint64_t shared = std::min(round_down(held_ / 8, segment_step), largest_shared_segment);
+  std::uint64_t bytes = where.new_bytes;
+  if (bytes <= shared / 4 && shared <= allowed.growth) bytes = shared;
+
+  const relaxed_capture relaxed(context_.calls);
+  void* base = nullptr;
+  pq_result result = context_.calls.call(&table::memory_allocate, bytes, &base);
+  if (failed(result) && bytes != where.new_bytes) {
+    bytes = where.new_bytes;
+    result = context_.calls.call(&table::memory_allocate, bytes, &base);
+  }
+  if (refused(result, bytes)) return false;
+  where.in = add_region(to_address(base), bytes);
+  where.in->origin->slots.resize(round_up(bytes, slot_bytes()) / slot_bytes());
+  where.address = round_up(to_address(base), wanted.alignment);
+  held_ += bytes;
+  context_.held += bytes;
+  return true;
+}
+
+std::uint64_t plain_area::release(std::uint64_t bytes) {
+  // Freeing synchronises the device, which no capture survives.
+  if (bytes == 0 || context_.order.capture_open()) return 0;
+  std::vector<const region*> candidates;
+  for (const auto& [base, segment] : regions_) {
+    if (idle(segment) && finished(segment)) candidates.push_back(&segment);
+  }
+  if (candidates.empty()) return 0;
+  // Small segments go first: a large one can serve more requests.
+  std::ranges::stable_sort(candidates, {}, &region::size);
+  const relaxed_capture relaxed(context_.calls);
+  std::uint64_t released = 0;
+  for (const region* segment : candidates) {
+    if (released >= bytes) break;
+    if (failed(context_.calls.call(&table::memory_free, to_pointer(segment->base)))) continue;
+    released += segment->size;
+    held_ -= segment->size;
+    context_.held -= segment->size;
+    remove_region(*segment);
+  }
+  return released;
+}
+
+void plain_area::open_to(int accessor) { context_.calls.require(&table::peer_enable, accessor); }
+
+area_usage plain_area::usage() const {
+  area_usage result;
+  for (const auto& [base, segment] : regions_) {
+    result.addresses += segment.size;
+    if (idle(segment)) result.releasable += segment.size;
+    for (std::size_t index = 0; index < segment.slots.size(); ++index) {
+      const slot& at = segment.slots[index];
+      const std::size_t bytes = std::min(slot_bytes(), segment.end() - segment.address_of(index));
+      if (!at.dependencies.finished()) result.pending += bytes - at.used;
+    }
+  }
+  return result;
+}
+
+std::uint64_t plain_area::count_held() const { return usage().addresses; }
+
+}  // namespace pagequilt::core

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "pool/area.hpp"
+
+namespace pagequilt::core {
+
+/// An area of ordinary driver allocations. Ranges coalesce inside each segment.
+class plain_area final : public area {
+ public:
+  using area::area;
+
+  std::optional<placement> plan(const request& wanted, const resort& allowed) override;
+  std::uint64_t release(std::uint64_t bytes) override;
+  [[nodiscard]] bool moves() const override { return false; }
+  void open_to(int accessor) override;
+  [[nodiscard]] area_usage usage() const override;
+  [[nodiscard]] std::uint64_t count_held() const override;
+
+ private:
+  bool back(placement& where, const request& wanted, const resort& allowed) override;
+
+  std::uint64_t held_ = 0;
+};
+
+}  // namespace pagequilt::core

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <pagequilt/pagequilt.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "diagnosis/out_of_memory.hpp"
+#include "os/process.hpp"
+#include "pool/block_table.hpp"
+#include "pool/device_memory.hpp"
+#include "pool/fixed_ranges.hpp"
+#include "pool/graph_pools.hpp"
+#include "pool/stream_table.hpp"
+
+namespace pagequilt::core {
+
+/// One device's pool: the locking, and the steps of each call of pagequilt.h. The fast path is
+/// here; the rest of allocating is in pool_allocate.cpp, and of freeing in pool_free.cpp.
+class pool {
+ public:
+  /// Blocks up to this come from a stream's cache and from small pages. A higher figure widens
+  /// the fast path, but has more memory change page size as a job goes through its phases.
+  static constexpr std::size_t largest_small = std::size_t{4} << 20;
+
+  pool(std::shared_ptr<opened_backend> backend, int device, const pq_pool_options& options);
+
+  /// Null if the slow path must do it. Takes only the stream's own lock.
+  void* allocate_fast(std::size_t bytes, std::size_t alignment, pq_stream stream) {
+    if (bytes - 1 >= largest_small || alignment > largest_small) return nullptr;
+    return to_pointer(on_fast_path(stream, [&](block_cache& cache) {
+      return alignment <= range_unit ? cache.allocate(bytes) : cache.allocate(bytes, alignment);
+    }));
+  }
+  /// False if the slow path must do it.
+  bool free_fast(void* address, pq_stream stream) noexcept {
+    return on_fast_path(stream, [&](block_cache& cache) { return cache.free(to_address(address)); });
+  }
+
+  void* allocate(std::size_t bytes, std::size_t alignment, pq_stream stream);
+  /// True if that was the last block of a closed pool, which the caller must now delete.
+  [[nodiscard]] bool free(void* address, pq_stream stream);
+  void record_stream(void* address, pq_stream stream);
+  /// True if no block is live, and the caller must now delete the pool.
+  [[nodiscard]] bool close() noexcept;
+
+  void attach(pq_stream stream);
+  void detach(pq_stream stream);
+
+  pq_graph_pool create_graph_pool();
+  void begin_capture(pq_graph_pool graph, pq_stream stream);
+  void end_capture(pq_stream stream);
+  pq_graph_pool adopt_graph_pool(std::uint64_t capture_id);
+  void release_graph_pool(pq_graph_pool graph, pq_stream stream);
+
+  void enable_peer(int device);
+  void fix(void* address, std::size_t bytes);
+  void unfix(void* address, std::size_t bytes);
+  pq_export export_ipc(void* address);
+  pq_export export_page(void* address);
+
+  [[nodiscard]] const mode_choice& mode() const { return mode_; }
+  pq_pool_stats stats();
+  void reset_peaks();
+  void trim(std::uint64_t keep);
+  void set_limit(std::uint64_t bytes);
+  void set_pressure_callback(pq_pressure_callback callback, void* context);
+  void validate();
+
+ private:
+  using guard = std::unique_lock<std::mutex>;
+
+  template <class Use>
+  auto on_fast_path(pq_stream stream, Use use) -> decltype(use(std::declval<block_cache&>())) {
+    stream = explicit_handle(stream);
+    borrower* cached = streams_.find_fast(stream);
+    if (cached == nullptr || process_.forked() || driver_.lost()) [[unlikely]] {
+      return {};
+    }
+    const std::lock_guard lock(cached->lock);
+    if (cached->fast_for.load(std::memory_order_relaxed) != stream) [[unlikely]] {
+      return {};
+    }
+    return use(cached->cache);
+  }
+
+  [[nodiscard]] pq_stream explicit_handle(pq_stream stream) const {
+    return stream != nullptr ? stream : driver_.info().legacy_stream;
+  }
+  /// Takes the pool's lock, unless this is a forked child.
+  guard lock();
+  /// The same for a pool that must still be open and have its device.
+  guard enter();
+  /// The cache that serves the stream at this moment. An attached stream is asked whether it is
+  /// being captured only if a capture is open, or `will_record` on it.
+  borrower& resolve(pq_stream stream, bool will_record);
+
+  void* try_allocate(demand& asked, std::size_t bytes, pq_stream stream);
+  shortage describe_shortage(const demand& asked, std::size_t bytes);
+  /// Unlocks for the call. True if the callback asks for another try.
+  bool call_pressure_callback(guard& held, std::size_t bytes);
+
+  /// A lone stream reuses its own frees, which then need no event.
+  [[nodiscard]] bool records_at_free() const { return streams_.several() || order_.capture_open(); }
+  bool free_into_cache(borrower& cached, void* address);
+  void free_block(block& freed, borrower& on);
+  /// Adds a dependency on the work that `on` has queued, or on every device that can use the pool.
+  void depend_on_queue(borrower& on, bool record, std::vector<dependency>& into);
+  void release_graph(pq_graph_pool graph, pq_stream stream);
+
+  /// Unlocks to fence the device for stream-less frees, if the backend needs that. True if it did.
+  bool fence(guard& held);
+  /// Unlocks for a moment, for queued work to make progress.
+  static void pause(guard& held);
+  [[nodiscard]] std::chrono::steady_clock::time_point patience_ends() const;
+  void release_idle(guard& held, std::uint64_t keep);
+  /// Gives back all that it can, and says whether no block is live.
+  bool wind_down(guard& held);
+  pq_pool_stats count();
+
+  os::process_mark process_;
+  driver driver_;
+  mode_choice mode_;
+  /// Keeps a capture from beginning during a fence. Taken before `mutex_`.
+  std::mutex fence_mutex_;
+  /// Guards everything below. On its own cache line, away from what the fast path reads.
+  alignas(64) std::mutex mutex_;
+  stream_order order_;
+  block_table blocks_;
+  device_memory memory_;
+  stream_table streams_;
+  graph_pools graphs_;
+  fixed_ranges fixed_;
+  /// Scratch space for a free's dependencies.
+  std::vector<dependency> after_;
+  pq_pressure_callback pressure_callback_ = nullptr;
+  void* pressure_context_ = nullptr;
+  bool closed_ = false;
+};
+
+}  // namespace pagequilt::core

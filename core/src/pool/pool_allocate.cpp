@@ -1,0 +1,124 @@
+// The slow path of an allocation.
+#include <algorithm>
+#include <bit>
+#include <string>
+
+#include "pool/pool.hpp"
+#include "support/on_exit.hpp"
+#include "support/text.hpp"
+
+namespace pagequilt::core {
+namespace {
+
+/// No device has addresses beyond this, and sums of such sizes cannot overflow.
+constexpr std::size_t largest_request = std::size_t{1} << 48;
+constexpr int most_pressure_calls = 64;
+
+/// A request that fails inside the callback does not call it again.
+thread_local bool in_pressure_callback = false;
+
+void check_request(std::size_t bytes, std::size_t alignment) {
+  if (!std::has_single_bit(alignment) || alignment > largest_request) {
+    throw error(PQ_ERROR_INVALID_ARGUMENT, "an alignment of " + std::to_string(alignment) +
+                                               " bytes is not a power of two up to 256 TiB");
+  }
+  if (bytes > largest_request) {
+    throw error(PQ_ERROR_INVALID_ARGUMENT,
+                "a request for " + std::to_string(bytes) +
+                    " bytes is beyond the largest possible, 256 TiB; its size has probably "
+                    "overflowed or gone negative");
+  }
+}
+
+}  // namespace
+
+void* pool::try_allocate(demand& asked, std::size_t bytes, pq_stream stream) {
+  borrower& on = resolve(stream, false);
+  const std::size_t alignment = asked.wanted.alignment;
+  const bool cached = asked.small || on.graph != 0;
+  if (cached) {
+    const std::lock_guard lock(on.lock);
+    if (const std::uintptr_t found = on.cache.allocate(bytes, alignment)) return to_pointer(found);
+  }
+  blocks_.settle(on);
+  asked.wanted.user = on.line;
+  asked.within_slack = stream == PQ_NO_STREAM && !asked.fenced && order_.needs_fence();
+  const auto addresses =
+      memory_.obtain(asked, std::max(blocks_.high_water(), blocks_.live_bytes() + bytes));
+  if (!addresses) return nullptr;
+  on_exit give_back([&] { addresses->origin->owner->give(*addresses); });
+  void* made = cached ? blocks_.refill(on, *addresses, bytes, alignment)
+                      : blocks_.add_block(*addresses, bytes);
+  give_back.dismiss();
+  return made;
+}
+
+shortage pool::describe_shortage(const demand& asked, std::size_t bytes) {
+  shortage facts{.requested = bytes,
+                 .device = driver_.device(),
+                 .mode = mode_.mode,
+                 .stats = count(),
+                 .limit = memory_.options().limit_bytes,
+                 .ceiling = memory_.ceiling(asked),
+                 .releasable = memory_.usage().releasable,
+                 .fits_later = memory_.would_fit_later(asked),
+                 .driver_total = driver_.info().total_bytes};
+  if (asked.refused) {
+    facts.refusal = asked.refused->result;
+    facts.refused_addresses = asked.refused->of_addresses;
+  }
+  if (asked.refused || bytes > facts.driver_total) {
+    const relaxed_capture relaxed(driver_);
+    std::uint64_t free_bytes = 0;
+    std::uint64_t total = 0;
+    if (!failed(driver_.call(&table::memory_info, &free_bytes, &total))) {
+      facts.driver_free = free_bytes;
+    }
+  }
+  return facts;
+}
+
+bool pool::call_pressure_callback(guard& held, std::size_t bytes) {
+  const pq_pressure_callback callback = pressure_callback_;
+  void* context = pressure_context_;
+  if (callback == nullptr || in_pressure_callback) return false;
+  held.unlock();
+  in_pressure_callback = true;
+  const on_exit resume([&] {
+    in_pressure_callback = false;
+    held.lock();
+  });
+  return callback(context, bytes) != 0;
+}
+
+void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream) {
+  check_request(bytes, alignment);
+  guard held = enter();
+  if (bytes == 0) return nullptr;
+  const bool small = bytes <= largest_small && alignment <= largest_small;
+  const demand fresh{{round_up(bytes, range_unit), std::max(alignment, range_unit), nullptr, small},
+                     small};
+  // No amount of freeing would help, so the pool is left as it is.
+  if (bytes > std::min(memory_.options().limit_bytes, driver_.info().total_bytes)) {
+    throw explain(describe_shortage(fresh, bytes));
+  }
+
+  demand asked = fresh;
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+  for (int pressure_calls = 0;;) {
+    if (void* made = try_allocate(asked, bytes, stream)) return made;
+    if (!std::exchange(asked.fenced, true) && (fence(held) || asked.within_slack)) continue;
+    const shortage facts = describe_shortage(asked, bytes);
+    if (!deadline) deadline = patience_ends();
+    if (cause_of(facts) == PQ_OOM_PENDING_FREES && std::chrono::steady_clock::now() < *deadline) {
+      pause(held);
+    } else if (pressure_calls++ < most_pressure_calls && call_pressure_callback(held, bytes)) {
+      asked = fresh;
+      deadline.reset();
+    } else {
+      throw explain(facts);
+    }
+  }
+}
+
+}  // namespace pagequilt::core

@@ -1,0 +1,132 @@
+// The slow path of a free: what a block must outlast before it is used again.
+#include <algorithm>
+
+#include "pool/pool.hpp"
+
+namespace pagequilt::core {
+namespace {
+
+template <class Item>
+void add_once(std::vector<Item>& items, Item added) {
+  if (std::ranges::count(items, added) == 0) items.push_back(added);
+}
+
+}  // namespace
+
+void pool::depend_on_queue(borrower& on, bool record, std::vector<dependency>& into) {
+  if (on.line != nullptr) {
+    const bool now = record || on.line->type == timeline::kind::unattached;
+    into.push_back(now ? order_.mark(*on.line) : on.line->defer());
+    return;
+  }
+  for (const int device : memory_.context().accessors) {
+    timeline& whole = order_.whole_device(device);
+    into.push_back(record ? order_.mark_or_defer(whole) : whole.defer());
+  }
+}
+
+bool pool::free_into_cache(borrower& cached, void* address) {
+  if (&cached == &streams_.stream_less()) return false;
+  std::unique_lock lock(cached.lock);
+  if (!cached.cache.owns(to_address(address))) return false;
+  const bool record =
+      cached.line != nullptr &&
+      (cached.line->type == timeline::kind::unattached || order_.capture_open());
+  if (!record) return cached.cache.free(to_address(address));
+  // Such a cache has no fast path at the moment, so nothing changes while it is unlocked.
+  lock.unlock();
+  cached.last_free = order_.mark_privately(*cached.line);
+  lock.lock();
+  cached.cache.free(to_address(address));
+  cached.cache.take_freed();
+  return true;
+}
+
+void pool::free_block(block& freed, borrower& on) {
+  after_ = freed.after;
+  const bool stream_less = &on == &streams_.stream_less();
+  bool device_wide = stream_less;
+  if (on.graph != 0) {
+    add_once(freed.graphs, on.graph);
+  } else {
+    const bool record = stream_less ? freed.requested > largest_small : records_at_free();
+    depend_on_queue(on, record, after_);
+  }
+  for (timeline* user : freed.users) {
+    if (user == on.line) continue;
+    if (user->type == timeline::kind::whole_device) {
+      device_wide = true;
+    } else if (const borrower* captured = graphs_.capturing(user->stream)) {
+      add_once(freed.graphs, captured->graph);
+    }
+    after_.push_back(order_.mark_or_defer(*user));
+  }
+  // "Any work on the device" includes what the open captures will replay.
+  if (device_wide) {
+    for (const pq_graph_pool graph : graphs_.open()) add_once(freed.graphs, graph);
+  }
+
+  if (freed.graphs.empty()) {
+    for (const dependency& each : after_) area::depend(freed.addresses, each);
+    freed.addresses.origin->owner->give(freed.addresses);
+  } else {
+    graphs_.park(freed, after_);
+  }
+  blocks_.remove(freed);
+}
+
+bool pool::free(void* address, pq_stream stream) {
+  if (address == nullptr) return false;
+  guard held = lock();
+  driver_.require_alive();
+  borrower& on = resolve(stream, records_at_free());
+  if (!free_into_cache(on, address)) {
+    blocks_.settle(on);
+    free_block(blocks_.find(address), on);
+  }
+  return closed_ && wind_down(held);
+}
+
+void pool::record_stream(void* address, pq_stream stream) {
+  if (address == nullptr) return;
+  const guard held = enter();
+  block& used = blocks_.find(address);
+  if (stream == PQ_NO_STREAM) {
+    for (const int device : memory_.context().accessors) {
+      add_once(used.users, &order_.whole_device(device));
+    }
+    return;
+  }
+  stream = explicit_handle(stream);
+  const borrower* attached = streams_.attached(stream);
+  const borrower* captured =
+      attached == nullptr || order_.capture_open() ? graphs_.capturing(stream) : nullptr;
+  if (captured != nullptr) add_once(used.graphs, captured->graph);
+  if (attached != nullptr) {
+    add_once(used.users, attached->line);
+  } else {
+    // The stream may be gone by the time of the free, and may get more work until then.
+    const int device = captured != nullptr ? driver_.device() : streams_.device_of(stream);
+    add_once(used.users, &order_.whole_device(device));
+  }
+}
+
+void pool::release_graph(pq_graph_pool graph, pq_stream stream) {
+  borrower& on = resolve(stream, true);
+  graphs_.require_releasable(graph);
+  if (on.graph != 0) {
+    throw error(PQ_ERROR_CAPTURE,
+                "a graph pool cannot be released on a stream that is being captured; use another "
+                "stream, or PQ_NO_STREAM");
+  }
+  after_.clear();
+  depend_on_queue(on, true, after_);
+  graphs_.release(graph, after_);
+}
+
+void pool::release_graph_pool(pq_graph_pool graph, pq_stream stream) {
+  const guard held = enter();
+  release_graph(graph, stream);
+}
+
+}  // namespace pagequilt::core

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "pool/range.hpp"
+
+namespace pagequilt::core {
+
+/// Finds ranges that are not free by their address, chained through the ranges themselves.
+class range_index {
+ public:
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  /// Makes the next insert safe. The only member that allocates.
+  void reserve_one() {
+    if (size_ >= capacity_) [[unlikely]] {
+      grow();
+    }
+  }
+
+  void insert(range* node) noexcept {
+    range*& first = buckets_[bucket(node->address)];
+    node->next = first;
+    first = node;
+    ++size_;
+  }
+
+  [[nodiscard]] range* find(std::uintptr_t address) const noexcept {
+    range* node = buckets_[bucket(address)];
+    while (node != nullptr && node->address != address) node = node->next;
+    return node;
+  }
+
+  /// Null if there is none.
+  range* remove(std::uintptr_t address) noexcept {
+    for (range** link = &buckets_[bucket(address)]; *link != nullptr; link = &(*link)->next) {
+      range* node = *link;
+      if (node->address != address) [[unlikely]] {
+        continue;
+      }
+      *link = node->next;
+      --size_;
+      return node;
+    }
+    return nullptr;
+  }
+
+  /// `visit` may relink the range that it is given.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (range* node : buckets_) {
+      while (node != nullptr) {
+        range* following = node->next;
+        visit(node);
+        node = following;
+      }
+    }
+  }
+
+ private:
+  static constexpr unsigned first_bits = 6;
+  /// A chain longer than one costs a mispredicted branch, so most buckets stay empty.
+  static constexpr std::size_t buckets_per_range = 4;
+
+  [[nodiscard]] std::size_t bucket(std::uintptr_t address) const {
+    return (address / range_unit * 0x9E3779B97F4A7C15ULL) >> shift_;
+  }
+
+  [[gnu::noinline]] void grow() {
+    range_index larger;
+    larger.buckets_.assign(buckets_.size() * 2, nullptr);
+    larger.shift_ = shift_ - 1;
+    larger.capacity_ = capacity_ * 2;
+    for_each([&](range* node) { larger.insert(node); });
+    *this = std::move(larger);
+  }
+
+  std::vector<range*> buckets_ = std::vector<range*>(std::size_t{1} << first_bits);
+  unsigned shift_ = 64 - first_bits;
+  std::size_t size_ = 0;
+  std::size_t capacity_ = (std::size_t{1} << first_bits) / buckets_per_range;
+};
+
+}  // namespace pagequilt::core

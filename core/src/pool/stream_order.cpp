@@ -1,0 +1,239 @@
+#include "pool/stream_order.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "support/on_exit.hpp"
+
+namespace pagequilt::core {
+namespace {
+
+using kind = timeline::kind;
+
+/// A stream that only frees would otherwise never have its events polled and reused.
+constexpr std::size_t marks_between_polls = 32;
+/// Past this many unfinished events on one stream, each new one replaces the newest.
+constexpr std::size_t most_marks = 4096;
+
+bool run_out(const timeline& line) { return line.marks.empty() && !line.uncovered(); }
+
+}  // namespace
+
+stream_order::~stream_order() {
+  quietly([&] {
+    for (const timeline& line : timelines_) {
+      for (const auto& mark : line.marks) spare_events_[line.device].push_back(mark.event);
+    }
+    for (const auto& [device, events] : spare_events_) {
+      for (pq_event event : events) driver_.call_on(device, &table::event_destroy, event);
+    }
+  });
+}
+
+timeline& stream_order::open(pq_stream stream, int device, kind type) {
+  const auto reusable = [](const timeline& line) {
+    return line.type == kind::closed && run_out(line);
+  };
+  auto found = std::ranges::find_if(timelines_, reusable);
+  if (found == timelines_.end() && timelines_.size() >= marks_between_polls) {
+    poll();
+    found = std::ranges::find_if(timelines_, reusable);
+  }
+  timeline& line = found != timelines_.end() ? *found : timelines_.emplace_back();
+  line.type = type;
+  line.stream = stream;
+  line.device = device;
+  line.awaited.clear();
+  return line;
+}
+
+timeline& stream_order::whole_device(int device) {
+  if (!devices_.contains(device)) {
+    devices_.emplace(device, &open(nullptr, device, kind::whole_device));
+  }
+  return *devices_.at(device);
+}
+
+pq_event stream_order::take_event(int device) {
+  auto& spare = spare_events_[device];
+  pq_event event = nullptr;
+  if (spare.empty()) {
+    check(driver_.call_on(device, &table::event_create, &event));
+  } else {
+    event = spare.back();
+    spare.pop_back();
+  }
+  return event;
+}
+
+dependency stream_order::record(timeline& line, bool replace_newest) {
+  if (!replace_newest && (line.marks.size() + 1) % marks_between_polls == 0) {
+    const relaxed_capture relaxed(driver_);
+    poll(line);
+  }
+  const bool replace = (replace_newest && !line.marks.empty()) || line.marks.size() >= most_marks;
+  pq_event event = replace ? line.marks.back().event : take_event(line.device);
+  on_exit keep_event([&] {
+    if (!replace) spare_events_[line.device].push_back(event);
+  });
+  check(line.type == kind::whole_device
+            ? driver_.call_on(line.device, &table::event_record_device, event)
+            : driver_.call_on(line.device, &table::event_record, event, line.stream));
+  if (!replace) line.marks.push_back({0, event});
+  keep_event.dismiss();
+  line.recorded += 2;
+  line.marks.back().tick = line.recorded;
+  line.newest_is_private = false;
+  return {&line, line.recorded};
+}
+
+bool stream_order::may_break_capture(const timeline& line) {
+  return line.stream == driver_.info().legacy_stream && (capture_open_ || capturing(line));
+}
+
+bool stream_order::capturing(const timeline& line) {
+  pq_capture_state state = PQ_CAPTURE_NONE;
+  std::uint64_t id = 0;
+  check(driver_.call_on(line.device, &table::capture_state, line.stream, &state, &id));
+  return state != PQ_CAPTURE_NONE;
+}
+
+dependency stream_order::mark(timeline& line) {
+  return may_break_capture(line) ? line.defer() : record(line, false);
+}
+
+dependency stream_order::mark_privately(timeline& line) {
+  if (may_break_capture(line)) return line.defer();
+  const dependency made = record(line, line.newest_is_private);
+  line.newest_is_private = true;
+  return made;
+}
+
+dependency stream_order::publish(const dependency& of_cache) {
+  if (of_cache.on != nullptr) of_cache.on->newest_is_private = false;
+  return of_cache;
+}
+
+bool stream_order::record_unasked(timeline& line) {
+  if (capture_open_) return false;
+  if (line.type == kind::whole_device) {
+    if (!driver_.has(PQ_CAP_DEVICE_EVENTS)) return false;
+    record(line, false);
+    return true;
+  }
+  if (line.type != kind::attached || capturing(line)) return false;
+  record(line, false);
+  if (!capturing(line)) return true;
+  // Another thread began to capture the stream unannounced, so the event may be part of that
+  // capture, where a query would break it.
+  spare_events_[line.device].push_back(line.marks.back().event);
+  line.marks.pop_back();
+  line.defer();
+  return false;
+}
+
+dependency stream_order::mark_or_defer(timeline& line) {
+  return record_unasked(line) ? dependency{&line, line.recorded} : line.defer();
+}
+
+bool stream_order::can_wait(const timeline& user) {
+  return !may_break_capture(user) && (user.type != kind::attached || !capturing(user));
+}
+
+void stream_order::wait(timeline& user, const dependency_set& dependencies) {
+  for (const dependency& each : dependencies) {
+    if (each.finished() || user.follows(each)) continue;
+    check(driver_.call_on(user.device, &table::stream_wait, user.stream,
+                          each.on->event_at(each.tick)));
+    // The handle's next stream inherits the wait through this mark.
+    if (user.type == kind::unattached && !driver_.has(PQ_CAP_STREAM_IDS)) mark(user);
+    std::erase_if(user.awaited,
+                  [&](const dependency& old) { return old.on == each.on || old.finished(); });
+    user.awaited.push_back(each);
+    ++waits_;
+  }
+}
+
+void stream_order::continue_timeline(timeline& line) {
+  if (line.marks.empty()) return;
+  check(driver_.call_on(line.device, &table::stream_wait, line.stream, line.marks.back().event));
+}
+
+bool stream_order::event_finished(const timeline& line, const timeline::mark& mark) {
+  // An event that the driver will not answer for counts as unfinished.
+  return !failed(driver_.call_on(line.device, &table::event_query, mark.event));
+}
+
+void stream_order::poll(timeline& line) {
+  auto& marks = line.marks;
+  if (marks.empty()) return;
+  auto done = marks.end();
+  if (!event_finished(line, marks.back())) {
+    done = marks.begin();
+    while (done + 1 != marks.end() && event_finished(line, *done)) ++done;
+  }
+  auto& spare = spare_events_[line.device];
+  for (auto count = done - marks.begin(); count > 0; --count) {
+    spare.push_back(marks.front().event);
+    line.finished = marks.front().tick;
+    marks.pop_front();
+  }
+}
+
+void stream_order::poll() {
+  std::optional<relaxed_capture> relaxed;
+  for (timeline& line : timelines_) {
+    if (line.marks.empty()) continue;
+    if (!relaxed) relaxed.emplace(driver_);
+    poll(line);
+  }
+}
+
+void stream_order::refresh(std::chrono::microseconds patience) {
+  poll();
+  std::vector<timeline*> maybe_idle;
+  for (timeline& line : timelines_) {
+    const bool caught_up = line.marks.empty();
+    if (line.uncovered() && record_unasked(line) && caught_up) maybe_idle.push_back(&line);
+  }
+  if (maybe_idle.empty()) return;
+  const relaxed_capture relaxed(driver_);
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  do {
+    std::erase_if(maybe_idle, [&](timeline* line) {
+      poll(*line);
+      return line->marks.empty();
+    });
+  } while (!maybe_idle.empty() && std::chrono::steady_clock::now() < deadline);
+}
+
+bool stream_order::all_finished() const { return std::ranges::all_of(timelines_, run_out); }
+
+bool stream_order::needs_fence() const {
+  return !capture_open_ && !driver_.has(PQ_CAP_DEVICE_EVENTS) &&
+         std::ranges::any_of(devices_, [](const auto& each) { return each.second->uncovered(); });
+}
+
+std::vector<dependency> stream_order::unfenced() {
+  std::vector<dependency> due;
+  if (!needs_fence()) return due;
+  for (const auto& [device, line] : devices_) {
+    if (!line->uncovered()) continue;
+    // Frees that arrive during the fence get later ticks.
+    line->recorded += 2;
+    due.push_back({line, line->recorded});
+  }
+  return due;
+}
+
+void stream_order::fence(const dependency& of_device) const {
+  const relaxed_capture relaxed(driver_);
+  check(driver_.call_on(of_device.on->device, &table::device_synchronize));
+}
+
+void stream_order::fenced(const dependency& of_device) {
+  timeline& line = *of_device.on;
+  line.finished = std::max(line.finished, of_device.tick);
+}
+
+}  // namespace pagequilt::core

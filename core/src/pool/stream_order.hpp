@@ -1,0 +1,86 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "driver/driver.hpp"
+#include "pool/dependency_set.hpp"
+#include "pool/timeline.hpp"
+
+namespace pagequilt::core {
+
+/// Owns the timelines, and makes every call that records, polls or waits on an event.
+class stream_order {
+ public:
+  explicit stream_order(driver& calls) : driver_(calls) {}
+  stream_order(const stream_order&) = delete;
+  stream_order& operator=(const stream_order&) = delete;
+  ~stream_order();
+
+  timeline& open(pq_stream stream, int device, timeline::kind type);
+  /// The stream is never touched again. Its deferred dependencies must be covered.
+  static void close(timeline& line) { line.type = timeline::kind::closed; }
+  timeline& whole_device(int device);
+
+  /// While a capture is open, any stream may join it at any moment, and events on the legacy
+  /// stream or the whole device can break it. So only the stream named in a call is touched.
+  void set_capture_open(bool open) { capture_open_ = open; }
+  [[nodiscard]] bool capture_open() const { return capture_open_; }
+
+  /// Records an event, on a stream that the current call names and that is not being captured.
+  dependency mark(timeline& line);
+  /// The same for a free into the stream's own cache: a run of those shares one event.
+  dependency mark_privately(timeline& line);
+  /// Records an event on a stream that the current call does not name, if that is safe now.
+  dependency mark_or_defer(timeline& line);
+  /// Says that more than a stream's cache now refers to the dependency.
+  static dependency publish(const dependency& of_cache);
+
+  /// Whether the stream, named in the current call, can be made to wait now.
+  bool can_wait(const timeline& user);
+  /// Orders the stream after the dependencies, which must not be `readiness::later` for it.
+  void wait(timeline& user, const dependency_set& dependencies);
+  /// Without stream ids, a handle may mean a new stream at every call. This orders whichever
+  /// stream it means now after all earlier ones.
+  void continue_timeline(timeline& line);
+
+  /// Learns what has finished from the events that exist.
+  void poll();
+  /// Gives deferred dependencies an event where that is safe, and polls. An idle stream needs a
+  /// moment to pass a new event, so this polls for up to `patience` on streams that may be idle.
+  void refresh(std::chrono::microseconds patience);
+  [[nodiscard]] bool all_finished() const;
+
+  /// On a backend without device-wide events, only a fence can finish stream-less frees.
+  [[nodiscard]] bool needs_fence() const;
+  /// What a fence of each device would finish.
+  std::vector<dependency> unfenced();
+  /// Blocks until the device is idle. Needs no lock, but no capture may begin meanwhile.
+  void fence(const dependency& of_device) const;
+  static void fenced(const dependency& of_device);
+
+  [[nodiscard]] std::uint64_t waits() const { return waits_; }
+
+ private:
+  pq_event take_event(int device);
+  dependency record(timeline& line, bool replace_newest);
+  /// False if a capture stands in the way.
+  bool record_unasked(timeline& line);
+  bool capturing(const timeline& line);
+  bool may_break_capture(const timeline& line);
+  bool event_finished(const timeline& line, const timeline::mark& mark);
+  void poll(timeline& line);
+
+  driver& driver_;
+  /// Never shrinks: dependencies point here.
+  std::deque<timeline> timelines_;
+  std::map<int, timeline*> devices_;
+  std::map<int, std::vector<pq_event>> spare_events_;
+  bool capture_open_ = false;
+  std::uint64_t waits_ = 0;
+};
+
+}  // namespace pagequilt::core

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <pagequilt/backend.h>
+
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+namespace pagequilt::core {
+
+struct timeline;
+
+/// The work that a stream had queued when something was freed.
+struct dependency {
+  timeline* on = nullptr;
+  std::uint64_t tick = 0;
+
+  [[nodiscard]] inline bool finished() const;
+};
+
+/// What the pool knows of one stream's progress. Ticks only rise, also when a timeline that has
+/// run out is reused for another stream, so a dependency may outlive its stream.
+struct timeline {
+  enum class kind : std::uint8_t {
+    /// May be touched at any time.
+    attached,
+    /// May be touched only during a call that names it.
+    unattached,
+    /// Stands for all of a device's streams.
+    whole_device,
+    /// The stream is no longer in use.
+    closed
+  };
+
+  struct mark {
+    std::uint64_t tick;
+    pq_event event;
+  };
+
+  /// Everything queued so far, with no event yet. Marks have even ticks and this one is odd, so
+  /// it never has an event of its own: it can be polled once a later one covers it, but never be
+  /// waited on.
+  dependency defer() {
+    deferred = recorded + 1;
+    return {this, deferred};
+  }
+
+  /// Whether a deferred dependency still lacks an event that covers it.
+  [[nodiscard]] bool uncovered() const {
+    return deferred > (marks.empty() ? finished : marks.back().tick);
+  }
+
+  /// The event that was recorded at this very free, or null.
+  [[nodiscard]] pq_event event_at(std::uint64_t tick) const;
+  /// Whether this stream's next work is already ordered after the dependency.
+  [[nodiscard]] bool follows(const dependency& other) const;
+
+  kind type = kind::closed;
+  pq_stream stream = nullptr;
+  int device = 0;
+  std::uint64_t recorded = 0;
+  std::uint64_t finished = 0;
+  std::uint64_t deferred = 0;
+  /// Only its stream's cache refers to the newest mark, so that event may be recorded again.
+  bool newest_is_private = false;
+  /// Unfinished as far as is known, oldest first.
+  std::deque<mark> marks;
+  /// What this stream has been made to wait for.
+  std::vector<dependency> awaited;
+};
+
+bool dependency::finished() const { return on == nullptr || tick <= on->finished; }
+
+}  // namespace pagequilt::core

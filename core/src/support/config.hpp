@@ -1,0 +1,32 @@
+// The option language of PAGEQUILT_CONF and of the API's option strings.
+#pragma once
+
+#include <pagequilt/pagequilt.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace pagequilt::core {
+
+/// Every option, whichever part of the library reads it, so that a misspelt one is always caught.
+struct config {
+  /// The defaults.
+  config();
+  /// The defaults, then PAGEQUILT_CONF.
+  static config from_environment();
+
+  /// Applies "key=value,key=value". Throws on an unknown key or a bad value.
+  void apply(std::string_view text);
+
+  pq_pool_options pool;
+  std::string backend = "auto";
+  /// By "NAME.key".
+  std::map<std::string, std::uint64_t> backend_settings;
+};
+
+/// Throws if a value is out of range.
+void check_options(const pq_pool_options& options);
+
+}  // namespace pagequilt::core

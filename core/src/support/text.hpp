@@ -1,0 +1,23 @@
+// Numbers to and from text, whatever the locale.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace pagequilt::core {
+
+std::string_view trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+/// In quotes, and cut short if it is long.
+std::string in_quotes(std::string_view text);
+
+/// A finite decimal number that fills the text.
+std::optional<double> read_number(std::string_view text);
+/// See pq_parse_size. Throws on bad input.
+std::uint64_t read_size(std::string_view text);
+std::string size_text(std::uint64_t bytes);
+std::string address_text(const void* address);
+
+}  // namespace pagequilt::core
