@@ -1,0 +1,12 @@
+add_library(pagequilt_test_support INTERFACE)
+target_include_directories(pagequilt_test_support INTERFACE .)
+
+add_library(pagequilt_test_plug_in MODULE plug_in.cpp $<TARGET_OBJECTS:pagequilt_host>)
+target_link_libraries(pagequilt_test_plug_in PRIVATE pagequilt_headers Threads::Threads)
+
+pagequilt_add_test(backend_tests
+  SOURCES contract_test.cpp host_test.cpp
+  LIBRARIES pagequilt::pagequilt pagequilt_test_support)
+target_compile_definitions(backend_tests
+  PRIVATE PAGEQUILT_TEST_PLUG_IN="$<TARGET_FILE:pagequilt_test_plug_in>")
+add_dependencies(backend_tests pagequilt_test_plug_in)

@@ -1,0 +1,117 @@
+// What only the host backend can show, or can show without harm.
+#include "support/device_test.hpp"
+
+namespace pagequilt::test {
+namespace {
+
+constexpr std::size_t page = 2 * mib;
+
+TEST(host_backend, has_one_simulated_device_of_80_gib_unless_configured) {
+  const device plain(backend("host"));
+  EXPECT_EQ(plain.backend().device_count(), 1);
+  EXPECT_EQ(plain.info().total_bytes, 80 * gib);
+  EXPECT_TRUE(plain.has(PQ_CAP_SIMULATED));
+  const device configured(backend("host", "host.devices=3,host.memory=1GiB,host.vmm=off"), 2);
+  EXPECT_EQ(configured.free_bytes(), gib);
+  EXPECT_FALSE(configured.has(PQ_CAP_VMM));
+}
+
+TEST(host_backend, reuses_the_handle_of_a_destroyed_stream) {
+  const device host(backend("host"));
+  pq_stream first = stream(host).get();
+  EXPECT_EQ(host.try_call(&table::stream_synchronize, first).vendor_code, 400);
+  EXPECT_EQ(stream(host).get(), first);
+}
+
+TEST(host_backend, loses_the_context_when_a_page_is_unmapped_under_queued_work) {
+  const device host(backend("host"));
+  const stream queue(host);
+  words data(host);
+  void* address = nullptr;
+  pq_page mapped = 0;
+  host.call(&table::range_reserve, page, page, &address);
+  host.call(&table::page_create, page, 0U, &mapped);
+  host.call(&table::page_map, address, page, mapped);
+  EXPECT_EQ(failure_of([&] { data.write(queue.get(), address, 1); }).vendor_code(), 1)
+      << "no access yet";
+  host.call(&table::set_access, address, page, 0);
+
+  stall held(queue);
+  data.write(queue.get(), address, 1);
+  host.call(&table::page_unmap, address, page);
+  held.open();
+  EXPECT_EQ(failure_of([&] { queue.synchronize(); }).status(), PQ_ERROR_CONTEXT_LOST);
+  EXPECT_EQ(host.try_call(&table::page_release, mapped).vendor_code, 700);
+}
+
+TEST(host_backend, keeps_devices_apart) {
+  const backend both("host", "host.devices=2");
+  const device first(both, 0);
+  const device second(both, 1);
+  const stream on_second(second);
+  words data(second);
+  void* block = nullptr;
+  first.call(&table::memory_allocate, page, &block);
+  EXPECT_EQ(first.free_bytes() + page, second.free_bytes());
+  EXPECT_EQ(failure_of([&] { event(first).record(on_second.get()); }).vendor_code(), 400);
+  EXPECT_EQ(failure_of([&] { data.write(on_second.get(), block, 5); }).vendor_code(), 1);
+  first.call(&table::peer_enable, 1);
+  data.write(on_second.get(), block, 5);
+  EXPECT_EQ(data.read_now(on_second.get(), block), 5U);
+}
+
+TEST(host_backend, refuses_to_end_a_capture_with_a_side_stream_left_out) {
+  const device host(backend("host"));
+  const stream origin(host);
+  const stream side(host);
+  const event link(host);
+  host.call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
+  link.record(origin.get());
+  side.wait(link);
+  host.call(&table::stream_call, side.get(), +[](void*) {}, nullptr);
+  pq_graph graph = nullptr;
+  EXPECT_EQ(host.try_call(&table::capture_end, origin.get(), &graph).vendor_code, 904);
+}
+
+TEST(loading, finds_a_plug_in_by_path) {
+  const device loaded{backend(PAGEQUILT_TEST_PLUG_IN)};
+  EXPECT_EQ(loaded.backend().name(), "plugged");
+  const buffer block(pool(loaded), 100, no_stream);
+  EXPECT_NE(block.data(), nullptr);
+}
+
+TEST(loading, says_what_is_wrong) {
+  const auto expect = [](pq_status status, const char* text, auto action) {
+    const error why = failure_of(action);
+    EXPECT_EQ(why.status(), status) << why.what();
+    EXPECT_THAT(why.what(), HasSubstr(text));
+  };
+  constexpr auto absent = PQ_ERROR_UNAVAILABLE;
+  expect(absent, "no backend is called 'metal'", [] { backend("metal"); });
+  expect(absent, "/no/such.so", [] { backend("/no/such.so"); });
+  expect(absent, "no device 1", [] { device(backend("host"), 1); });
+  expect(absent, "no device -1", [] { device(backend("host"), -1); });
+  expect(PQ_ERROR_INVALID_ARGUMENT, "host.colour", [] { backend("host", "host.colour=1"); });
+  expect(PQ_ERROR_INVALID_ARGUMENT, "hots.memory", [] { backend("host", "hots.memory=1G"); });
+  expect(PQ_ERROR_INVALID_ARGUMENT, "from 1 to 64", [] { backend("host", "host.devices=0"); });
+
+  const table good = backend("host").table();
+  table changed = good;
+  changed.version += 1;
+  expect(absent, "version 2", [&] { backend{changed}; });
+  changed = good;
+  changed.ipc_close = nullptr;
+  expect(absent, "null entry", [&] { backend{changed}; });
+}
+
+TEST(loading, auto_never_means_host) {
+  try {
+    EXPECT_NE(backend("auto").name(), "host");
+  } catch (const error& why) {
+    EXPECT_EQ(why.status(), PQ_ERROR_UNAVAILABLE);
+    EXPECT_THAT(why.what(), HasSubstr("cuda: "));
+  }
+}
+
+}  // namespace
+}  // namespace pagequilt::test

@@ -1,0 +1,141 @@
+// What tests that run on every backend share.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <pagequilt/pagequilt.hpp>
+
+#include <condition_variable>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+namespace pagequilt::test {
+
+using table = pq_backend_table;
+using ::testing::HasSubstr;
+
+/// The error that `action` throws, or one whose status is PQ_SUCCESS.
+template <class Action>
+error failure_of(Action action) {
+  try {
+    action();
+  } catch (const error& why) {
+    return why;
+  }
+  return {PQ_SUCCESS, "nothing failed"};
+}
+
+inline std::byte* at(void* base, std::size_t offset) {
+  return static_cast<std::byte*>(base) + offset;
+}
+
+/// Holds a stream up until it is opened or destroyed.
+class stall {
+ public:
+  stall(const device& on, pq_stream held) {
+    auto copy = std::make_unique<std::shared_ptr<gate>>(gate_);
+    on.call(&table::stream_call, held, &wait, copy.release());
+  }
+  explicit stall(const stream& held) : stall(held.device(), held.get()) {}
+  stall(const stall&) = delete;
+  stall& operator=(const stall&) = delete;
+  ~stall() { open(); }
+
+  void open() {
+    const std::lock_guard<std::mutex> lock(gate_->mutex);
+    gate_->open = true;
+    gate_->changed.notify_all();
+  }
+
+ private:
+  struct gate {
+    std::mutex mutex;
+    std::condition_variable changed;
+    bool open = false;
+  };
+
+  static void wait(void* argument) {
+    const std::unique_ptr<std::shared_ptr<gate>> owned(static_cast<std::shared_ptr<gate>*>(argument));
+    gate& shared = **owned;
+    std::unique_lock<std::mutex> lock(shared.mutex);
+    shared.changed.wait(lock, [&] { return shared.open; });
+  }
+
+  std::shared_ptr<gate> gate_ = std::make_shared<gate>();
+};
+
+/// Pinned words for asynchronous copies. Each is used once, so it outlives its copy.
+class words : public driver_object<&table::host_free> {
+ public:
+  explicit words(const pagequilt::device& on)
+      : driver_object(on, &table::host_allocate, capacity * sizeof(std::uint64_t)) {}
+
+  void write(pq_stream on, void* to, std::uint64_t value) {
+    std::uint64_t& source = next();
+    source = value;
+    device().call(&table::copy, to, &source, sizeof source, on);
+  }
+
+  /// The result is there once the stream has got this far.
+  const std::uint64_t& read(pq_stream on, const void* from) {
+    std::uint64_t& target = next();
+    device().call(&table::copy, &target, from, sizeof target, on);
+    return target;
+  }
+
+  std::uint64_t read_now(pq_stream on, const void* from) {
+    const std::uint64_t& target = read(on, from);
+    device().call(&table::stream_synchronize, on);
+    return target;
+  }
+
+ private:
+  static constexpr std::size_t capacity = 1 << 16;
+
+  std::uint64_t& next() {
+    if (used_ == capacity) throw std::length_error("out of pinned words");
+    return static_cast<std::uint64_t*>(get())[used_++];
+  }
+
+  std::size_t used_ = 0;
+};
+
+/// The parameter names the backend. One that is not there is skipped, unless the environment
+/// variable PAGEQUILT_TEST_REQUIRE names it.
+class device_test : public ::testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    try {
+      device_.emplace(backend(GetParam()));
+    } catch (const error& why) {
+      const char* required = std::getenv("PAGEQUILT_TEST_REQUIRE");
+      ASSERT_FALSE(required != nullptr && std::string(required) == GetParam()) << why.what();
+      ASSERT_EQ(why.status(), PQ_ERROR_UNAVAILABLE) << why.what();
+      GTEST_SKIP() << why.what();
+    }
+    words_.emplace(*device_);
+  }
+
+  const device& gpu() { return device_.value(); }
+  words& data() { return words_.value(); }
+
+  /// The vendor's code for a call, 0 on success.
+  template <class Entry, class... Arguments>
+  int code_of(Entry entry, Arguments... arguments) {
+    return gpu().try_call(entry, arguments...).vendor_code;
+  }
+
+ private:
+  std::optional<device> device_;
+  std::optional<words> words_;
+};
+
+}  // namespace pagequilt::test
+
+#define PAGEQUILT_ON_EVERY_BACKEND(suite)                            \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values("host", "cuda"), \
+                           [](const auto& tested) { return std::string(tested.param); })

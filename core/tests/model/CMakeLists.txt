@@ -1,0 +1,40 @@
+add_library(pagequilt_properties OBJECT model.cpp property_test.cpp random_program.cpp)
+target_link_libraries(pagequilt_properties PUBLIC pagequilt_headers GTest::gtest)
+pagequilt_add_test(property_tests LIBRARIES pagequilt_properties pagequilt::pagequilt)
+
+# Builds the property tests with one statement of the pool replaced, and passes only if they then
+# report the given violation.
+function(add_mutant name file statement replacement scenario violation)
+  set(original "${PROJECT_SOURCE_DIR}/core/src/pool/${file}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${original}")
+  file(READ "${original}" source)
+  string(FIND "${source}" "${statement}" position)
+  if(position EQUAL -1)
+    message(FATAL_ERROR "The mutant ${name} needs updating: ${file} has no '${statement}'")
+  endif()
+  string(REPLACE "${statement}" "${replacement}" source "${source}")
+  set(mutated "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
+  file(WRITE "${mutated}.new" "${source}")
+  configure_file("${mutated}.new" "${mutated}" COPYONLY)
+  add_executable(mutant_${name} "${mutated}")
+  target_compile_options(mutant_${name} PRIVATE -O0 -w)
+  target_link_libraries(mutant_${name}
+    PRIVATE pagequilt_properties pagequilt_internals GTest::gtest_main)
+  add_test(NAME mutant.${name} COMMAND mutant_${name} --gtest_filter=*/${scenario})
+  set_tests_properties(mutant.${name} PROPERTIES PASS_REGULAR_EXPRESSION "${violation}")
+endfunction()
+
+if(NOT PAGEQUILT_SANITIZE)
+  set(reused "reused before its dependency finished")
+  add_mutant(no_dependencies dependency_set.cpp "if (added.finished()) return" "return"
+             plain "${reused}")
+  add_mutant(pages_forget area.cpp "at.mapped->dependencies.add(on)" "{}"
+             paged "${reused}|while in use")
+  add_mutant(no_waits area.cpp "allowed.accepts == readiness::after_wait" "false"
+             paged "${reused}")
+  add_mutant(caches_forget block_table.cpp "stream_order::publish(from.last_free)" "dependency{}"
+             plain "${reused}")
+  add_mutant(early_unmap placement.cpp "at.dependencies.finished()" "true"
+             paged_one_stream "unmapped while in use")
+  add_mutant(late_waits timeline.cpp " && found->tick == tick" "" paged "waited on a late event")
+endif()
