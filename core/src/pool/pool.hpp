@@ -107,7 +107,7 @@ class pool {
   /// A lone stream reuses its own frees, which then need no event.
   [[nodiscard]] bool records_at_free() const { return streams_.several() || order_.capture_open(); }
   bool free_into_cache(borrower& cached, void* address);
-  void free_block(block& freed, borrower& on);
+  void free_block(block& freed, borrower& on, pq_stream stream);
   /// Adds a dependency on the work that `on` has queued, or on every device that can use the pool.
   void depend_on_queue(borrower& on, bool record, std::vector<dependency>& into);
   void release_graph(pq_graph_pool graph, pq_stream stream);

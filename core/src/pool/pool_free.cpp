@@ -42,12 +42,15 @@ bool pool::free_into_cache(borrower& cached, void* address) {
   return true;
 }
 
-void pool::free_block(block& freed, borrower& on) {
+void pool::free_block(block& freed, borrower& on, pq_stream stream) {
   after_ = freed.after;
   const bool stream_less = &on == &streams_.stream_less();
   bool device_wide = stream_less;
   if (on.graph != 0) {
     add_once(freed.graphs, on.graph);
+    // Work from before the capture may still use the block, and the graph may never be launched.
+    borrower* attached = streams_.attached(stream);
+    depend_on_queue(attached != nullptr ? *attached : streams_.stream_less(), false, after_);
   } else {
     const bool record = stream_less ? freed.requested > largest_small : records_at_free();
     depend_on_queue(on, record, after_);
@@ -82,7 +85,7 @@ bool pool::free(void* address, pq_stream stream) {
   borrower& on = resolve(stream, records_at_free());
   if (!free_into_cache(on, address)) {
     blocks_.settle(on);
-    free_block(blocks_.find(address), on);
+    free_block(blocks_.find(address), on, stream);
   }
   return closed_ && wind_down(held);
 }

@@ -111,17 +111,11 @@ void random_program::allocate(pq_stream on, pq_graph_pool graph) {
 
 void random_program::free(std::size_t index, pq_stream on, pq_graph_pool graph) {
   const live_block block = blocks_[index];
-  clock work = block.work;
-  if (graph != 0) {
-    // The graph's first launch will follow the block's earlier uses, and the release follows that.
-    model_.on_capture(block.data, graph);
-    work = {};
-  } else if (on != no_stream) {
-    model_.order(on, block.undeclared);
-  }
+  if (on != no_stream) model_.order(on, block.undeclared);
   model_.in_free = true;
   if (!attempt([&] { return pq_free(pool_->get(), block.data, on); })) return;
-  model_.on_free(block.data, work);
+  if (graph != 0) model_.on_capture(block.data, graph);
+  model_.on_free(block.data, block.work);
   blocks_.erase(blocks_.begin() + static_cast<std::ptrdiff_t>(index));
   live_bytes_ -= block.bytes;
 }
