@@ -40,7 +40,8 @@ inline std::vector<stream> make_streams(const device& on, std::size_t count) {
 template <bool Attached>
 class pagequilt_pool {
  public:
-  pagequilt_pool(const device& on, const std::vector<stream>& streams, const std::string& options = "")
+  pagequilt_pool(const device& on, const std::vector<stream>& streams,
+                 const std::string& options = "")
       : pool_(on, pool_options(options)), handle_(pool_.get()) {
     if (!Attached) return;
     for (const stream& each : streams) attachments_.emplace_back(pool_, each.get());

@@ -48,9 +48,8 @@ void queue_busy_work(const stream& on) {
 #ifdef PAGEQUILT_BENCH_CUDA
   if (on.device().backend().name() == "cuda") return queue_cuda_kernel(on.get());
 #endif
-  const auto sleep = +[](void*) {
-    std::this_thread::sleep_for(std::chrono::microseconds(busy_microseconds));
-  };
+  const auto sleep =
+      +[](void*) { std::this_thread::sleep_for(std::chrono::microseconds(busy_microseconds)); };
   on.device().call(&pq_backend_table::stream_call, on.get(), sleep, nullptr);
 }
 
@@ -152,7 +151,8 @@ void print_table(const std::string& title, const std::vector<loaded_trace>& trac
                  const std::function<figures(const loaded_trace&)>& measure_one) {
   fmt::print(
       "\n### {}\n\n| trace | held / live | with kernels queued | first pass, ms | second pass, ms "
-      "| moves, first | moves, second | driver calls, second |\n|---|---|---|---|---|---|---|---|\n",
+      "| moves, first | moves, second | driver calls, second "
+      "|\n|---|---|---|---|---|---|---|---|\n",
       title);
   const auto print_row = [](const std::string& name, const figures& row) {
     fmt::print("| {} | {:.3f} | {:.3f} | {:.1f} | {:.1f} | {} | {} | {} |\n", name, row.held,

@@ -34,8 +34,9 @@ device open_device(const common_flags& flags, outcome& result) {
   const std::string name = flags.backend ? *flags.backend : default_backend();
   result.fields["backend"] = name;
   if (flags.profile) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT,
-                fmt::format("unknown profile '{}': this build has no fault profiles", *flags.profile));
+    throw error(
+        PQ_ERROR_INVALID_ARGUMENT,
+        fmt::format("unknown profile '{}': this build has no fault profiles", *flags.profile));
   }
   std::string fallback_reason;
   const backend opened = open_backend(name, fallback_reason);
@@ -46,9 +47,9 @@ device open_device(const common_flags& flags, outcome& result) {
   result.fields["device"] = {{"index", found.index()},
                              {"name", found.info().name},
                              {"total_bytes", found.info().total_bytes}};
-  result.summary += summary_line("backend", fmt::format("{}: {} ({})", opened.name(),
-                                                        found.info().name,
-                                                        simulated ? "simulated" : "real"));
+  result.summary +=
+      summary_line("backend", fmt::format("{}: {} ({})", opened.name(), found.info().name,
+                                          simulated ? "simulated" : "real"));
   if (!fallback_reason.empty()) {
     result.fields["fallback_reason"] = fallback_reason;
     result.summary += summary_line("", "fell back to it because " + fallback_reason);

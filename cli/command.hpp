@@ -23,7 +23,8 @@ struct common_flags {
 struct outcome {
   exit_status status = exit_status::success;
   /// For --json.
-  nlohmann::ordered_json fields = {{"format_version", 1}, {"backend", nullptr}, {"simulated", nullptr}};
+  nlohmann::ordered_json fields = {
+      {"format_version", 1}, {"backend", nullptr}, {"simulated", nullptr}};
   /// For standard output without --json.
   std::string summary;
 

@@ -32,7 +32,8 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, common_
 
 void add_replay(CLI::App& app, common_flags& common, replay_flags& flags, outcome& result) {
   CLI::App& command = add_command(app, "replay", "Run an allocation trace through a pool", common);
-  command.add_option("TRACE", flags.trace, "CSV of op,id,bytes,stream, gzipped or not; - for stdin")
+  command
+      .add_option("TRACE", flags.trace, "CSV of op,id,bytes,stream, gzipped or not; - for stdin")
       ->required();
   add_text(command, "--limit", flags.limit, "SIZE", "The most memory to hold: 24GiB, 1.5GB, ...");
   add_text(command, "--mode", flags.mode, "MODE", "auto, paged or plain (default: auto)");

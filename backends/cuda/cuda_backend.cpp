@@ -250,7 +250,8 @@ void add_streams(pq_backend_table& t) {
     return failed(found) ? found : self(d).call_in(context, &api::cuCtxGetDevice_, owner);
   };
   t.stream_wait = [](pq_driver* d, int device, pq_stream stream, pq_event event) {
-    return self(d).call_on(device, &api::cuStreamWaitEvent_, as_stream(stream), as_event(event), 0U);
+    return self(d).call_on(device, &api::cuStreamWaitEvent_, as_stream(stream), as_event(event),
+                           0U);
   };
   t.stream_call = [](pq_driver* d, int device, pq_stream stream, void (*function)(void*),
                      void* argument) {
@@ -289,9 +290,9 @@ void add_events(pq_backend_table& t) {
 pq_result capture_state(pq_driver* driver, int device, pq_stream stream, pq_capture_state* state,
                         uint64_t* id) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  const pq_result result = self(driver).call_on(device, &api::cuStreamGetCaptureInfo_,
-                                                as_stream(stream), &status, id, nullptr, nullptr,
-                                                nullptr);
+  const pq_result result =
+      self(driver).call_on(device, &api::cuStreamGetCaptureInfo_, as_stream(stream), &status, id,
+                           nullptr, nullptr, nullptr);
   if (result.vendor_code == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
     *state = PQ_CAPTURE_BLOCKED;
     return {};

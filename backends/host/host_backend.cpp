@@ -88,9 +88,8 @@ void add_devices(pq_backend_table& t) {
     *free = m.memory.free_bytes(device);
     *total = m.config.memory;
   });
-  define<"device_synchronize">(t.device_synchronize, [](machine& m, int device) {
-    m.streams.synchronize_device(device);
-  });
+  define<"device_synchronize">(
+      t.device_synchronize, [](machine& m, int device) { m.streams.synchronize_device(device); });
   define<"peer_possible">(t.peer_possible, [](machine& m, int device, int accessor, int* possible) {
     m.require_device(accessor);
     *possible = accessor != device ? 1 : 0;
@@ -103,10 +102,11 @@ void add_devices(pq_backend_table& t) {
 }
 
 void add_plain_memory(pq_backend_table& t) {
-  define<"memory_allocate">(t.memory_allocate, [](machine& m, int device, size_t bytes, void** out) {
-    m.streams.enter_unsafe_call();
-    *out = m.memory.allocate(device, bytes);
-  });
+  define<"memory_allocate">(t.memory_allocate,
+                            [](machine& m, int device, size_t bytes, void** out) {
+                              m.streams.enter_unsafe_call();
+                              *out = m.memory.allocate(device, bytes);
+                            });
   define<"memory_free">(t.memory_free, [](machine& m, int device, void* address) {
     m.remove(device, address, kind::plain);
   });
@@ -230,9 +230,9 @@ void add_events(pq_backend_table& t) {
 }
 
 void add_capture(pq_backend_table& t) {
-  define<"capture_state">(
-      t.capture_state, [](machine& m, int device, pq_stream s, pq_capture_state* state,
-                          uint64_t* id) { *state = m.streams.capture_state(device, s, id); });
+  define<"capture_state">(t.capture_state,
+                          [](machine& m, int device, pq_stream s, pq_capture_state* state,
+                             uint64_t* id) { *state = m.streams.capture_state(device, s, id); });
   define<"capture_mode_exchange">(t.capture_mode_exchange, [](machine&, int, pq_capture_mode* to) {
     scheduler::exchange_mode(to);
   });

@@ -19,9 +19,9 @@ file::~file() { close(descriptor_); }
 std::shared_ptr<const extent> physical_memory::take(std::size_t bytes, bool exportable) {
   require(bytes <= free_bytes(), no_memory);
   if (!shared_file_) shared_file_ = std::make_shared<file>();
-  auto made = std::make_unique<extent>(
-      extent{exportable ? std::make_shared<file>() : shared_file_, exportable ? 0 : file_bytes_,
-             bytes, device_, exportable});
+  auto made =
+      std::make_unique<extent>(extent{exportable ? std::make_shared<file>() : shared_file_,
+                                      exportable ? 0 : file_bytes_, bytes, device_, exportable});
   require(ftruncate(made->source->descriptor(), static_cast<off_t>(made->offset + bytes)) == 0,
           no_memory);
   // Offsets are never reused: a hole costs nothing.

@@ -208,8 +208,8 @@ void scheduler::record(int device, pq_event event_handle, pq_stream handle) {
   const stream& on = find_stream(device, handle);
   event& recorded = find_event(event_handle);
   require(recorded.device == on.device, invalid_handle);
-  recorded = on.capturing ? event{on.device, {}, on.capturing, on.seen}
-                          : event{on.device, position(on)};
+  recorded =
+      on.capturing ? event{on.device, {}, on.capturing, on.seen} : event{on.device, position(on)};
 }
 
 void scheduler::record_device(int device, pq_event event_handle) {

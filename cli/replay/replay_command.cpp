@@ -17,8 +17,8 @@ pool_options read_options(const replay_flags& flags) {
   const auto apply = [&](const char* key, const std::optional<std::string>& value) {
     if (!value) return;
     if (value->find_first_of(",;") != std::string::npos) {
-      throw bad_input(fmt::format("--{} takes one value, with a point for decimals, not '{}'", key,
-                                  *value));
+      throw bad_input(
+          fmt::format("--{} takes one value, with a point for decimals, not '{}'", key, *value));
     }
     check(pq_pool_options_parse(&options, fmt::format("{}={}", key, *value).c_str()));
   };
@@ -30,38 +30,37 @@ pool_options read_options(const replay_flags& flags) {
 
 json describe(const out_of_memory& why, std::uint64_t line) {
   const pq_oom_report& report = why.report();
-  return {{"cause", pq_oom_cause_name(report.cause)},
-          {"line", line},
-          {"requested_bytes", report.requested_bytes},
-          {"live_bytes", report.live_bytes},
-          {"held_bytes", report.held_bytes},
-          {"idle_bytes", report.idle_bytes},
-          {"pending_bytes", report.pending_bytes},
-          {"graph_pool_bytes", report.graph_pool_bytes},
-          {"vendor_code", report.vendor_code}};
+  return {
+      {"cause", pq_oom_cause_name(report.cause)},  {"line", line},
+      {"requested_bytes", report.requested_bytes}, {"live_bytes", report.live_bytes},
+      {"held_bytes", report.held_bytes},           {"idle_bytes", report.idle_bytes},
+      {"pending_bytes", report.pending_bytes},     {"graph_pool_bytes", report.graph_pool_bytes},
+      {"vendor_code", report.vendor_code}};
 }
 
-void report(const replayer& replay, const pq_pool_options& options, bool verified, outcome& result) {
+void report(const replayer& replay, const pq_pool_options& options, bool verified,
+            outcome& result) {
   const replay_totals& totals = replay.totals();
   const pq_pool_stats stats = replay.pool().stats();
   const char* mode = replay.pool().mode() == PQ_MODE_PAGED ? "paged" : "plain";
-  result.fields.update(json{
-      {"mode", mode},
-      {"mode_reason", replay.pool().mode_reason()},
-      {"limit_bytes", options.limit_bytes != PQ_NO_LIMIT ? json(options.limit_bytes) : json()},
-      {"slack_percent", std::isfinite(options.slack_percent) ? json(options.slack_percent) : json()},
-      {"allocations", totals.allocations},
-      {"frees", totals.frees},
-      {"streams", replay.stream_count()},
-      {"peak_live_bytes", totals.peak_live_bytes},
-      {"peak_held_bytes", stats.peak_held_bytes},
-      {"peak_driver_bytes", totals.peak_driver_bytes},
-      {"pages_moved", stats.pages_moved},
-      {"stream_waits", stats.stream_waits},
-      {"driver_calls", stats.driver_calls},
-      {"seconds", totals.seconds},
-      {"verified", verified},
-      {"stamps_checked", totals.stamps_checked}});
+  result.fields.update(
+      json{{"mode", mode},
+           {"mode_reason", replay.pool().mode_reason()},
+           {"limit_bytes", options.limit_bytes != PQ_NO_LIMIT ? json(options.limit_bytes) : json()},
+           {"slack_percent",
+            std::isfinite(options.slack_percent) ? json(options.slack_percent) : json()},
+           {"allocations", totals.allocations},
+           {"frees", totals.frees},
+           {"streams", replay.stream_count()},
+           {"peak_live_bytes", totals.peak_live_bytes},
+           {"peak_held_bytes", stats.peak_held_bytes},
+           {"peak_driver_bytes", totals.peak_driver_bytes},
+           {"pages_moved", stats.pages_moved},
+           {"stream_waits", stats.stream_waits},
+           {"driver_calls", stats.driver_calls},
+           {"seconds", totals.seconds},
+           {"verified", verified},
+           {"stamps_checked", totals.stamps_checked}});
 
   std::string held = format_size(stats.peak_held_bytes);
   if (totals.peak_live_bytes != 0) {
@@ -70,16 +69,16 @@ void report(const replayer& replay, const pq_pool_options& options, bool verifie
   }
   std::string& text = result.summary;
   text += summary_line("mode", fmt::format("{}: {}", mode, replay.pool().mode_reason()));
-  text += summary_line("replayed", fmt::format("{} allocations on {} stream{} in {:.3f} s",
-                                               totals.allocations, replay.stream_count(),
-                                               replay.stream_count() == 1 ? "" : "s",
-                                               totals.seconds));
+  text +=
+      summary_line("replayed", fmt::format("{} allocations on {} stream{} in {:.3f} s",
+                                           totals.allocations, replay.stream_count(),
+                                           replay.stream_count() == 1 ? "" : "s", totals.seconds));
   text += summary_line("peak live", format_size(totals.peak_live_bytes));
   text += summary_line("peak held", fmt::format("{} (the driver's free memory fell by {})", held,
                                                 format_size(totals.peak_driver_bytes)));
-  text += summary_line("driver", fmt::format("{} calls, {} pages moved, {} stream waits",
-                                             stats.driver_calls, stats.pages_moved,
-                                             stats.stream_waits));
+  text += summary_line("driver",
+                       fmt::format("{} calls, {} pages moved, {} stream waits", stats.driver_calls,
+                                   stats.pages_moved, stats.stream_waits));
   if (verified) {
     text += summary_line("verified", fmt::format("{} stamps, all intact", totals.stamps_checked));
   }

@@ -87,7 +87,8 @@ void replayer::run_batch(const std::vector<operation>& batch) {
   } catch (const out_of_memory&) {
     failure = std::current_exception();
   }
-  totals_.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  totals_.seconds +=
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   sample_driver();
   if (failure) std::rethrow_exception(failure);
 }

@@ -74,7 +74,8 @@ std::optional<std::uint64_t> whole_number(std::string_view text, char delimiter)
   if (one_mark && (text.ends_with(".000") || (text.ends_with(",000") && delimiter != ','))) {
     return std::nullopt;
   }
-  for (const std::string_view mark : {","sv, "."sv, " "sv, "'"sv, "_"sv, no_break_space, narrow_space}) {
+  for (const std::string_view mark :
+       {","sv, "."sv, " "sv, "'"sv, "_"sv, no_break_space, narrow_space}) {
     // Where commas split fields, a lone point is a decimal point.
     if (mark == "." && one_mark && delimiter == ',') continue;
     if (const auto value = grouped(text, mark)) return value;

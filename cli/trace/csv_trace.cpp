@@ -31,9 +31,10 @@ bool csv_trace::take_header() {
   for (std::size_t which = 0; which < column_names.size(); ++which) {
     const std::string_view name = column_names.at(which);
     if (times(name) != 1) {
-      throw lines_.error(fmt::format("the header has {} '{}' column; it needs op, id, bytes and "
-                                     "stream, once each",
-                                     times(name) == 0 ? "no" : "more than one", name));
+      throw lines_.error(
+          fmt::format("the header has {} '{}' column; it needs op, id, bytes and "
+                      "stream, once each",
+                      times(name) == 0 ? "no" : "more than one", name));
     }
     positions_.at(which) = std::ranges::find(fields_, name) - fields_.begin();
   }
@@ -88,7 +89,8 @@ std::uint64_t csv_trace::number(column which) const {
 std::uint32_t csv_trace::stream_index() {
   const auto found = streams_.try_emplace(number(stream), streams_.size()).first;
   if (streams_.size() > most_streams) {
-    throw lines_.error(fmt::format("the trace uses more than the limit of {} streams", most_streams));
+    throw lines_.error(
+        fmt::format("the trace uses more than the limit of {} streams", most_streams));
   }
   return found->second;
 }
@@ -101,8 +103,8 @@ operation csv_trace::read_allocation(std::uint64_t block) {
   const std::size_t slot = spare_slots_.empty() ? live_.size() : spare_slots_.back();
   const auto [at, added] = live_.try_emplace(block, live_block{slot, size, lines_.line_number()});
   if (!added) {
-    throw row_error(fmt::format("id {} is allocated again, but is live since line {}", block,
-                                at->second.line));
+    throw row_error(
+        fmt::format("id {} is allocated again, but is live since line {}", block, at->second.line));
   }
   if (!spare_slots_.empty()) spare_slots_.pop_back();
   return {true, stream_index(), slot, size, lines_.line_number()};

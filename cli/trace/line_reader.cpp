@@ -13,7 +13,9 @@ namespace pagequilt::cli {
 namespace {
 
 void append_utf8(std::string& text, unsigned unit) {
-  const auto tail = [&](unsigned shift) { text += static_cast<char>(0x80 | (unit >> shift & 0x3F)); };
+  const auto tail = [&](unsigned shift) {
+    text += static_cast<char>(0x80 | (unit >> shift & 0x3F));
+  };
   if (unit < 0x800) {
     text += static_cast<char>(0xC0 | unit >> 6);
   } else {

@@ -6,3 +6,26 @@ target_link_libraries(pagequilt_internals
   PUBLIC pagequilt_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(model)
+
+add_executable(test_child child.cpp)
+target_link_libraries(test_child PRIVATE pagequilt::pagequilt)
+set_target_properties(test_child PROPERTIES CXX_STANDARD 17)
+
+pagequilt_add_test(core_tests
+  SOURCES blocks_test.cpp graphs_test.cpp lifetime_test.cpp options_test.cpp sharing_test.cpp
+          shortage_test.cpp streams_test.cpp threads_test.cpp
+  LIBRARIES pagequilt::pagequilt pagequilt_test_support)
+target_compile_definitions(core_tests PRIVATE PAGEQUILT_TEST_CHILD="$<TARGET_FILE:test_child>")
+add_dependencies(core_tests test_child)
+
+pagequilt_add_test(internal_tests SOURCES range_heap_test.cpp LIBRARIES pagequilt_internals)
+
+add_executable(c_api_test c_api_test.c)
+target_link_libraries(c_api_test PRIVATE pagequilt::pagequilt)
+add_test(NAME c_api COMMAND c_api_test)
+
+if(PAGEQUILT_HAS_NVCC)
+  pagequilt_add_test(kernel_tests
+    SOURCES kernels_test.cu
+    LIBRARIES pagequilt::pagequilt pagequilt_test_support ${CMAKE_DL_LIBS})
+endif()

@@ -59,7 +59,8 @@ class stall {
   };
 
   static void wait(void* argument) {
-    const std::unique_ptr<std::shared_ptr<gate>> owned(static_cast<std::shared_ptr<gate>*>(argument));
+    const std::unique_ptr<std::shared_ptr<gate>> owned(
+        static_cast<std::shared_ptr<gate>*>(argument));
     gate& shared = **owned;
     std::unique_lock<std::mutex> lock(shared.mutex);
     shared.changed.wait(lock, [&] { return shared.open; });
@@ -134,8 +135,11 @@ class device_test : public ::testing::TestWithParam<const char*> {
   std::optional<words> words_;
 };
 
+inline std::string backend_name(const ::testing::TestParamInfo<const char*>& tested) {
+  return tested.param;
+}
+
 }  // namespace pagequilt::test
 
-#define PAGEQUILT_ON_EVERY_BACKEND(suite)                            \
-  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values("host", "cuda"), \
-                           [](const auto& tested) { return std::string(tested.param); })
+#define PAGEQUILT_ON_EVERY_BACKEND(suite) \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values("host", "cuda"), backend_name)

@@ -58,7 +58,8 @@ pq_oom_cause cause_of(const shortage& facts) {
     return PQ_OOM_PENDING_FREES;
   }
   if (facts.refused_addresses) return PQ_OOM_ADDRESS_SPACE;
-  const pq_oom_cause barrier = facts.refusal ? cause_of_refusal(facts, *facts.refusal) : PQ_OOM_LIMIT;
+  const pq_oom_cause barrier =
+      facts.refusal ? cause_of_refusal(facts, *facts.refusal) : PQ_OOM_LIMIT;
   if (barrier == PQ_OOM_DRIVER_REFUSED) return barrier;
   const std::uint64_t obtainable = excess(facts.ceiling, now.held_bytes - facts.releasable);
   const std::uint64_t missing = excess(facts.requested, obtainable);
@@ -73,12 +74,12 @@ pq_oom_cause cause_of(const shortage& facts) {
 out_of_memory explain(const shortage& facts) {
   const pq_pool_stats& now = facts.stats;
   const pq_oom_cause cause = cause_of(facts);
-  std::string text = "out of memory (" + std::string(cause_name(cause)) + "): " +
-                     size_text(facts.requested) + " requested on device " +
-                     std::to_string(facts.device) + ". The pool holds " + size_text(now.held_bytes) +
-                     ": " + size_text(now.live_bytes) + " live, " + size_text(now.idle_bytes) +
-                     " idle (" + size_text(now.pending_bytes) + " of it pending), " +
-                     size_text(now.graph_pool_bytes) + " in graph pools. ";
+  std::string text = "out of memory (" + std::string(cause_name(cause)) +
+                     "): " + size_text(facts.requested) + " requested on device " +
+                     std::to_string(facts.device) + ". The pool holds " +
+                     size_text(now.held_bytes) + ": " + size_text(now.live_bytes) + " live, " +
+                     size_text(now.idle_bytes) + " idle (" + size_text(now.pending_bytes) +
+                     " of it pending), " + size_text(now.graph_pool_bytes) + " in graph pools. ";
   if (facts.refusal) text += describe(*facts.refusal) + ". ";
   if (facts.driver_free) {
     text += "The driver reports " + size_text(*facts.driver_free) + " free of " +

@@ -46,7 +46,8 @@ struct area_usage {
 /// stream freed them: dependencies are kept per slot and per page. A subclass supplies the memory.
 class area {
  public:
-  area(area_context& context, std::size_t slot_bytes) : context_(context), slot_bytes_(slot_bytes) {}
+  area(area_context& context, std::size_t slot_bytes)
+      : context_(context), slot_bytes_(slot_bytes) {}
   area(const area&) = delete;
   area& operator=(const area&) = delete;
   virtual ~area() = default;

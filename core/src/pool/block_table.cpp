@@ -141,7 +141,8 @@ void block_table::settle_all() {
   for (borrower* each : borrowers_) settle(*each);
 }
 
-void block_table::surrender_locked(borrower& from, std::size_t least, const std::vector<dependency>& after) {
+void block_table::surrender_locked(borrower& from, std::size_t least,
+                                   const std::vector<dependency>& after) {
   while (const auto addresses = from.cache.surrender(least)) {
     area::depend(*addresses, stream_order::publish(from.last_free));
     for (const dependency& each : after) area::depend(*addresses, each);
@@ -155,10 +156,11 @@ void block_table::sweep_caches(sweep depth) {
     if (each->graph != 0) continue;
     const std::lock_guard lock(each->lock);
     settle_locked(*each);
-    const bool busy = std::exchange(each->active, false) &&
-                      each->cache.live_bytes() >= each->cache.bytes() / 2;
-    if (depth == sweep::dormant && busy) continue;
-    surrender_locked(*each, depth == sweep::everything ? range_unit : smallest_page);
+    const bool active = std::exchange(each->active, false);
+    const bool sparse = each->cache.live_bytes() < each->cache.bytes() / 2;
+    if (depth == sweep::dormant && active && !sparse) continue;
+    const bool all = depth == sweep::everything || (depth == sweep::dormant && !active && sparse);
+    surrender_locked(*each, all ? range_unit : smallest_page);
   }
 }
 

@@ -71,7 +71,8 @@ class block_table {
   void note_live(std::uint64_t bytes);
   void settle_locked(borrower& cached);
   block& evict_locked(borrower& from, std::uintptr_t address);
-  void surrender_locked(borrower& from, std::size_t least, const std::vector<dependency>& after = {});
+  void surrender_locked(borrower& from, std::size_t least,
+                        const std::vector<dependency>& after = {});
   /// Records who has borrowed the addresses; null for nobody.
   void set_borrower(const span& addresses, borrower* to);
   [[nodiscard]] borrower* borrower_of(std::uintptr_t address) const;

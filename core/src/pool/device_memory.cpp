@@ -24,7 +24,8 @@ std::unique_ptr<area> make_area(area_context& context, const pq_pool_options& op
                                 std::uint64_t reservation_bytes) {
   if (mode.mode == PQ_MODE_PLAIN) return std::make_unique<plain_area>(context, page_bytes);
   return std::make_unique<paged_area>(context, std::max(page_bytes, mode.granularity),
-                                      mode.page_flags, options.moves != 0, std::max(reservation_bytes, gib));
+                                      mode.page_flags, options.moves != 0,
+                                      std::max(reservation_bytes, gib));
 }
 
 /// The driver charges per page, so larger is faster; but each gap between live blocks strands

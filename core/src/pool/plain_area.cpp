@@ -36,7 +36,8 @@ std::optional<placement> plain_area::plan(const request& wanted, const resort& a
 
 bool plain_area::back(placement& where, const request& wanted, const resort& allowed) {
   // Modest requests share a segment that grows with the area, so that they can coalesce.
-  const std::uint64_t shared = std::min(round_down(held_ / 8, segment_step), largest_shared_segment);
+  const std::uint64_t shared =
+      std::min(round_down(held_ / 8, segment_step), largest_shared_segment);
   std::uint64_t bytes = where.new_bytes;
   if (bytes <= shared / 4 && shared <= allowed.growth) bytes = shared;
 

@@ -18,7 +18,8 @@ pool::pool(std::shared_ptr<opened_backend> backend, int device, const pq_pool_op
     : driver_(std::move(backend), device),
       mode_(choose_mode(driver_, options)),
       order_(driver_),
-      memory_(driver_, order_, options, mode_, [this](sweep depth) { blocks_.sweep_caches(depth); }),
+      memory_(driver_, order_, options, mode_,
+              [this](sweep depth) { blocks_.sweep_caches(depth); }),
       streams_(driver_, order_, blocks_),
       graphs_(driver_, order_, blocks_, streams_),
       fixed_(driver_, memory_, mode_) {}

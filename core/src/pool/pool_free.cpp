@@ -29,9 +29,8 @@ bool pool::free_into_cache(borrower& cached, void* address) {
   if (&cached == &streams_.stream_less()) return false;
   std::unique_lock lock(cached.lock);
   if (!cached.cache.owns(to_address(address))) return false;
-  const bool record =
-      cached.line != nullptr &&
-      (cached.line->type == timeline::kind::unattached || order_.capture_open());
+  const bool record = cached.line != nullptr &&
+                      (cached.line->type == timeline::kind::unattached || order_.capture_open());
   if (!record) return cached.cache.free(to_address(address));
   // Such a cache has no fast path at the moment, so nothing changes while it is unlocked.
   lock.unlock();

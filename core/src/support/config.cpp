@@ -46,8 +46,8 @@ void set_limit(pq_pool_options& options, const std::string& word) {
 void set_slack(pq_pool_options& options, const std::string& word) {
   std::string_view digits = word;
   if (digits.ends_with('%')) digits.remove_suffix(1);
-  const auto percent = is_unlimited(word) ? std::numeric_limits<double>::infinity()
-                                          : read_number(trimmed(digits));
+  const auto percent =
+      is_unlimited(word) ? std::numeric_limits<double>::infinity() : read_number(trimmed(digits));
   if (!percent) throw invalid(in_quotes(word) + " is neither a percentage nor 'unlimited'");
   options.slack_percent = *percent;
 }

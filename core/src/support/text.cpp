@@ -43,7 +43,9 @@ std::string lower_case(std::string_view text) {
 
 std::string in_quotes(std::string_view text) {
   constexpr std::size_t longest = 200;
-  return std::string(1, '\'').append(text.substr(0, longest)).append(text.size() > longest ? "...'" : "'");
+  return std::string(1, '\'')
+      .append(text.substr(0, longest))
+      .append(text.size() > longest ? "...'" : "'");
 }
 
 std::optional<double> read_number(std::string_view text) {

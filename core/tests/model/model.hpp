@@ -55,7 +55,8 @@ class model {
   [[nodiscard]] clock all_work() const;
 
   /// A block has been handed out for a stream, for none, or for a capture into a graph pool.
-  void on_allocate(void* block, std::size_t bytes, std::optional<pq_stream> on, pq_graph_pool graph);
+  void on_allocate(void* block, std::size_t bytes, std::optional<pq_stream> on,
+                   pq_graph_pool graph);
   /// `work` used the block.
   void on_free(void* block, const clock& work);
   /// The graph pool's launches will use the block.

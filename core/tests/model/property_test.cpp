@@ -29,19 +29,20 @@ TEST_P(property, holds) {
 
 INSTANTIATE_TEST_SUITE_P(
     , property,
-    ::testing::Values(
-        scenario{"paged", ""}, scenario{"paged_limited", "limit=256MiB"},
-        scenario{"paged_one_stream", "limit=256MiB,slack=0", "", true},
-        scenario{"paged_full_device", "", "host.memory=256MiB"},
-        scenario{"paged_without_moves", "limit=256MiB,moves=off"},
-        scenario{"paged_without_waits", "limit=256MiB,stream_waits=off"},
-        scenario{"paged_bare_backend", "limit=256MiB", "host.stream_ids=0,host.device_events=0"},
-        scenario{"paged_failing_driver", "limit=256MiB", "", false, 25},
-        scenario{"plain", "mode=plain"}, scenario{"plain_limited", "mode=plain,limit=256MiB"},
-        scenario{"plain_one_stream", "mode=plain", "host.memory=256MiB", true},
-        scenario{"plain_bare_backend", "mode=plain,limit=256MiB",
-                 "host.stream_ids=0,host.device_events=0"},
-        scenario{"plain_failing_driver", "mode=plain,limit=256MiB", "", false, 25}),
+    ::testing::Values(scenario{"paged", ""}, scenario{"paged_limited", "limit=256MiB"},
+                      scenario{"paged_one_stream", "limit=256MiB,slack=0", "", true},
+                      scenario{"paged_full_device", "", "host.memory=256MiB"},
+                      scenario{"paged_without_moves", "limit=256MiB,moves=off"},
+                      scenario{"paged_without_waits", "limit=256MiB,stream_waits=off"},
+                      scenario{"paged_bare_backend", "limit=256MiB",
+                               "host.stream_ids=0,host.device_events=0"},
+                      scenario{"paged_failing_driver", "limit=256MiB", "", false, 25},
+                      scenario{"plain", "mode=plain"},
+                      scenario{"plain_limited", "mode=plain,limit=256MiB"},
+                      scenario{"plain_one_stream", "mode=plain", "host.memory=256MiB", true},
+                      scenario{"plain_bare_backend", "mode=plain,limit=256MiB",
+                               "host.stream_ids=0,host.device_events=0"},
+                      scenario{"plain_failing_driver", "mode=plain,limit=256MiB", "", false, 25}),
     [](const auto& tested) { return std::string(tested.param.name); });
 
 }  // namespace

@@ -140,13 +140,16 @@ void random_program::change_stream() {
     return;
   }
   // Destroyed first, so that its successor gets the same handle.
-  { const stream gone = std::move(changed.queue); }
+  {
+    const stream gone = std::move(changed.queue);
+  }
   changed.queue = stream(model_.gpu());
 }
 
 void random_program::capture() {
   const own_stream& origin = streams_.back();
-  if (graphs_.empty() || chance(40)) check(pq_graph_pool_create(pool_->get(), &graphs_.emplace_back()));
+  if (graphs_.empty() || chance(40))
+    check(pq_graph_pool_create(pool_->get(), &graphs_.emplace_back()));
   const pq_graph_pool graph = graphs_[below(graphs_.size())];
   if (!attempt([&] { return pq_capture_begin(pool_->get(), graph, origin.queue.get()); })) return;
   model_.gpu().call(&table::capture_begin, origin.queue.get(), PQ_CAPTURE_GLOBAL);
@@ -200,7 +203,10 @@ void random_program::step() {
     free(below(blocks_.size()), random_stream(), 0);
   } else if (kind < 87) {
     if (queued_.empty()) return;
-    model_.finish(chance(25) ? model_.all_work() : queued_[queued_.size() - 1 - below(std::min<std::size_t>(queued_.size(), 20))]);
+    model_.finish(
+        chance(25)
+            ? model_.all_work()
+            : queued_[queued_.size() - 1 - below(std::min<std::size_t>(queued_.size(), 20))]);
   } else if (kind < 88) {
     if (chance(25)) attempt([&] { return pq_pool_trim(pool_->get(), below(256 * mib)); });
   } else if (kind < 93) {

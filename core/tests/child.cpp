@@ -1,0 +1,56 @@
+// The other process of the tests that need one: `child ipc BACKEND DESCRIPTOR`, `child exit
+// BACKEND`. Built as C++17, which the public headers must allow.
+#include <unistd.h>
+#include <pagequilt/pagequilt.hpp>
+
+#include <cstdio>
+#include <optional>
+#include <string>
+
+namespace {
+
+using namespace pagequilt;
+
+/// Made before the driver loads, and so destroyed after it has shut down.
+struct {
+  std::optional<stream> queue;
+  std::optional<attachment> attached;
+  std::optional<buffer> small;
+  std::optional<buffer> large;
+} until_exit;
+
+int read_exported_word(const device& on, int descriptor) {
+  pq_export exported{};
+  if (read(descriptor, &exported, sizeof exported) != sizeof exported) return 1;
+  void* base = nullptr;
+  on.call(&pq_backend_table::ipc_open, &exported.handle, &base);
+  const stream queue(on);
+  std::uint64_t word = 0;
+  queue.copy(&word, static_cast<char*>(base) + exported.offset, sizeof word);
+  queue.synchronize();
+  on.call(&pq_backend_table::ipc_close, base);
+  return static_cast<int>(word);
+}
+
+int leave_everything_to_exit(const device& on) {
+  const pool from(on);
+  pq_stream queue = until_exit.queue.emplace(on).get();
+  until_exit.attached.emplace(from, queue);
+  until_exit.small.emplace(from, kib, queue);
+  until_exit.large.emplace(from, 64 * mib, no_stream);
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc < 3) return 2;
+  try {
+    const device on{backend(argv[2])};
+    if (std::string(argv[1]) == "exit") return leave_everything_to_exit(on);
+    return argc == 4 ? read_exported_word(on, std::stoi(argv[3])) : 2;
+  } catch (const std::exception& why) {
+    std::fprintf(stderr, "%s\n", why.what());
+    return 1;
+  }
+}

@@ -1,0 +1,102 @@
+// Teardown, fork, exit and a lost context: none may hang or crash.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "pool_test.hpp"
+
+namespace pagequilt::test {
+namespace {
+
+using lifetime = pool_test;
+
+TEST_P(lifetime, live_blocks_outlast_their_pool) {
+  for (const char* mode : {"mode=paged", "mode=plain"}) {
+    const stream queue(gpu());
+    const std::uint64_t before = gpu().free_bytes();
+    std::optional<pool> owner(std::in_place, gpu(), pool_options(mode));
+    pq_pool* handle = owner->get();
+    check(pq_stream_attach(handle, queue.get()));
+    void* small = owner->allocate(kib, queue.get());
+    void* large = owner->allocate(64 * mib, queue.get());
+    buffer(*owner, gib, queue.get()).reset();
+    owner.reset();
+    EXPECT_LE(before - gpu().free_bytes(), 70 * mib);
+
+    void* refused = nullptr;
+    EXPECT_EQ(pq_allocate(handle, kib, queue.get(), &refused), PQ_ERROR_INVALID_ARGUMENT);
+    for (void* block : {small, large}) {
+      data().write(queue.get(), block, 3);
+      EXPECT_EQ(data().read_now(queue.get(), block), 3U);
+      EXPECT_EQ(pq_free(handle, block, queue.get()), PQ_SUCCESS);
+    }
+    EXPECT_LE(before - gpu().free_bytes(), 2 * mib);
+  }
+}
+
+TEST_P(lifetime, destroying_does_not_unmap_under_a_stalled_stream) {
+  const stream queue(gpu());
+  stall held(queue);
+  const std::uint64_t* seen = nullptr;
+  {
+    const buffer block(pool(gpu(), pool_options("patience_ms=5")), kib, queue.get());
+    data().write(queue.get(), block.data(), 8);
+    seen = &data().read(queue.get(), block.data());
+  }
+  held.open();
+  queue.synchronize();
+  EXPECT_EQ(*seen, 8U);
+}
+
+TEST_P(lifetime, a_forked_child_gets_errors_and_leaves_the_parent_alone) {
+  std::optional<pool> owner(gpu());
+  void* block = owner->allocate(kib, nullptr);
+  data().write(nullptr, block, 6);
+  gpu().synchronize();
+  const pid_t child = fork();
+  if (child == 0) {
+    void* other = nullptr;
+    pq_pool* made = nullptr;
+    const bool refused =
+        pq_allocate(owner->get(), kib, nullptr, &other) == PQ_ERROR_FORKED &&
+        pq_free(owner->get(), block, nullptr) == PQ_ERROR_FORKED &&
+        pq_pool_trim(owner->get(), 0) == PQ_ERROR_FORKED &&
+        pq_pool_create(gpu().backend().get(), 0, nullptr, &made) == PQ_ERROR_FORKED;
+    owner.reset();
+    _exit(refused ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(data().read_now(nullptr, block), 6U);
+  owner->free(block, nullptr);
+}
+
+TEST_P(lifetime, a_pool_may_be_destroyed_after_the_drivers_exit_handlers) {
+  const std::string command = std::string("'" PAGEQUILT_TEST_CHILD "' exit ") + GetParam();
+  EXPECT_EQ(std::system(command.c_str()), 0);
+}
+
+PAGEQUILT_ON_EVERY_BACKEND(lifetime);
+
+TEST(lost_context, is_reported_by_every_call_and_no_fallback_follows) {
+  static const table host = backend("host").table();
+  static bool unloaded = false;
+  table fading = host;
+  fading.page_create = [](pq_driver* driver, int device, size_t bytes, uint32_t flags,
+                          pq_page* to) {
+    return unloaded ? pq_result{PQ_ERROR_CONTEXT_LOST, 4, "page_create"}
+                    : host.page_create(driver, device, bytes, flags, to);
+  };
+  unloaded = false;
+  const pool from{device(backend(fading))};
+  void* block = from.allocate(kib, nullptr);
+  unloaded = true;
+  EXPECT_EQ(failure_of([&] { buffer(from, gib, nullptr); }).vendor_code(), 4);
+  const std::uint64_t calls = from.stats().driver_calls;
+  EXPECT_EQ(failure_of([&] { buffer(from, kib, nullptr); }).status(), PQ_ERROR_CONTEXT_LOST);
+  EXPECT_EQ(pq_free(from.get(), block, nullptr), PQ_ERROR_CONTEXT_LOST);
+  EXPECT_EQ(from.stats().driver_calls, calls);
+}
+
+}  // namespace
+}  // namespace pagequilt::test

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "support/device_test.hpp"
+
+namespace pagequilt::test {
+
+/// The report of the out-of-memory error that `action` throws; its cause is 0 if there is none.
+template <class Action>
+pq_oom_report shortage_of(Action action) {
+  try {
+    action();
+  } catch (const out_of_memory& why) {
+    return why.report();
+  }
+  return {};
+}
+
+inline bool overlap(const void* one, std::size_t bytes, const void* other,
+                    std::size_t other_bytes) {
+  const auto first = reinterpret_cast<std::uintptr_t>(one);
+  const auto second = reinterpret_cast<std::uintptr_t>(other);
+  return first < second + other_bytes && second < first + bytes;
+}
+
+/// Tests of a pool, on every backend. Each pool must be valid at the end.
+class pool_test : public device_test {
+ protected:
+  void TearDown() override {
+    for (const pool& each : pools_) each.validate();
+  }
+
+  pool make_pool(const std::string& options = "") {
+    return pools_.emplace_back(gpu(), pool_options("page_size=32MiB,patience_ms=20," + options));
+  }
+
+ private:
+  std::vector<pool> pools_;
+};
+
+}  // namespace pagequilt::test

@@ -1,0 +1,106 @@
+// Running out of memory: the cause, the pressure callback, and carrying on.
+#include "pool_test.hpp"
+
+namespace pagequilt::test {
+namespace {
+
+using shortage = pool_test;
+
+TEST_P(shortage, at_the_limit_is_explained_and_the_pool_works_on) {
+  for (const char* mode : {"mode=paged", "mode=plain"}) {
+    const pool from = make_pool(std::string("limit=96MiB,") + mode);
+    buffer first(from, 64 * mib, nullptr);
+    const pq_oom_report report = shortage_of([&] { buffer(from, 64 * mib, nullptr); });
+    EXPECT_EQ(report.cause, PQ_OOM_LIMIT);
+    EXPECT_EQ(report.requested_bytes, 64 * mib);
+    EXPECT_EQ(report.live_bytes, 64 * mib);
+    EXPECT_THAT(pq_last_error(), HasSubstr("limit is 96.00 MiB"));
+    first.reset();
+    EXPECT_NE(buffer(from, 96 * mib, nullptr).data(), nullptr);
+  }
+}
+
+TEST_P(shortage, between_live_blocks_is_fragmentation_in_plain_mode_only) {
+  for (const char* mode : {"mode=paged", "mode=plain"}) {
+    const pool from = make_pool(std::string("limit=128MiB,") + mode);
+    buffer(from, 128 * mib, nullptr).reset();
+    std::vector<buffer> row;
+    while (row.size() < 4) row.emplace_back(from, 32 * mib, nullptr);
+    row[0].reset();
+    row[2].reset();
+    EXPECT_EQ(shortage_of([&] { buffer(from, 64 * mib, nullptr); }).cause,
+              from.mode() == PQ_MODE_PLAIN ? PQ_OOM_FRAGMENTATION : 0);
+  }
+}
+
+TEST_P(shortage, is_avoided_with_pages_of_the_other_size) {
+  const pool from = make_pool("limit=20MiB,patience_ms=5000");
+  buffer(from, 20 * mib, nullptr).reset();
+  from.set_limit(32 * mib);
+  const buffer large(from, 24 * mib, nullptr);
+  const buffer small(from, 4 * mib, nullptr);
+  EXPECT_EQ(from.stats().held_bytes, 32 * mib);
+}
+
+TEST_P(shortage, calls_the_pressure_callback_which_may_free) {
+  const pool from = make_pool("limit=96MiB");
+  std::vector<buffer> cache;
+  while (cache.size() < 3) cache.emplace_back(from, 32 * mib, nullptr);
+  std::vector<std::size_t> asked;
+  from.on_pressure([&](std::size_t bytes) {
+    asked.push_back(bytes);
+    EXPECT_EQ(shortage_of([&] { buffer(from, 96 * mib, nullptr); }).cause, PQ_OOM_LIMIT)
+        << "and it is not called from within itself";
+    cache.pop_back();
+    return true;
+  });
+  const buffer wanted(from, 64 * mib, nullptr);
+  EXPECT_THAT(asked, ::testing::ElementsAre(64 * mib, 64 * mib));
+
+  int calls = 0;
+  from.on_pressure([&](std::size_t) { return ++calls > 0; });
+  EXPECT_EQ(shortage_of([&] { buffer(from, 64 * mib, nullptr); }).cause, PQ_OOM_LIMIT);
+  EXPECT_EQ(calls, 64) << "a callback that frees nothing does not loop for ever";
+}
+
+TEST_P(shortage, of_the_whole_device_leaves_nothing_behind) {
+  for (const char* mode : {"mode=paged", "mode=plain"}) {
+    const pool from = make_pool(mode);
+    const std::uint64_t total = gpu().info().total_bytes;
+    EXPECT_EQ(shortage_of([&] { buffer(from, total + 1, nullptr); }).cause, PQ_OOM_DEVICE_FULL);
+    const buffer some(from, 2 * gib, nullptr);
+    const pq_oom_report report = shortage_of([&] { buffer(from, total - gib, nullptr); });
+    EXPECT_EQ(report.cause, PQ_OOM_DEVICE_FULL);
+    EXPECT_EQ(report.vendor_code, 2);
+    EXPECT_EQ(from.stats().peak_held_bytes, 2 * gib);
+    EXPECT_NE(buffer(from, gib, nullptr).data(), nullptr);
+  }
+}
+
+PAGEQUILT_ON_EVERY_BACKEND(shortage);
+
+TEST(refusal, with_memory_free_blames_the_driver) {
+  table refusing = backend("host").table();
+  refusing.memory_allocate = [](pq_driver*, int, size_t, void**) {
+    return pq_result{PQ_ERROR_OUT_OF_MEMORY, 2, "memory_allocate"};
+  };
+  const pool from{device(backend(refusing)), pool_options("mode=plain")};
+  EXPECT_EQ(shortage_of([&] { buffer(from, gib, nullptr); }).cause, PQ_OOM_DRIVER_REFUSED);
+  EXPECT_THAT(pq_last_error(), HasSubstr("80.00 GiB free"));
+}
+
+TEST(refusal, of_addresses_leads_to_smaller_reservations_and_then_says_so) {
+  static const table host = backend("host").table();
+  table refusing = host;
+  refusing.range_reserve = [](pq_driver* driver, int device, size_t bytes, size_t align,
+                              void** to) {
+    return bytes > gib ? pq_result{PQ_ERROR_OUT_OF_MEMORY, 2, "range_reserve"}
+                       : host.range_reserve(driver, device, bytes, align, to);
+  };
+  const pool from{device(backend(refusing))};
+  const buffer fits(from, gib, nullptr);
+  EXPECT_EQ(shortage_of([&] { buffer(from, 2 * gib, nullptr); }).cause, PQ_OOM_ADDRESS_SPACE);
+}
+
+}  // namespace
+}  // namespace pagequilt::test

@@ -1,0 +1,170 @@
+// Reuse across streams, with one of them stalled.
+#include <thread>
+
+#include "pool_test.hpp"
+
+namespace pagequilt::test {
+namespace {
+
+using streams = pool_test;
+
+TEST_P(streams, a_stream_reuses_its_own_free_at_once) {
+  const pool from = make_pool();
+  const stream attached(gpu());
+  const stream unattached(gpu());
+  const attachment attach(from, attached.get());
+  for (pq_stream on :
+       {attached.get(), unattached.get(), pq_stream{}, gpu().info().per_thread_stream}) {
+    const stall held(gpu(), on);
+    for (const std::size_t bytes : {kib, 64 * mib}) {
+      void* first = buffer(from, bytes, on).data();
+      EXPECT_EQ(buffer(from, bytes, on).data(), first);
+    }
+  }
+}
+
+TEST_P(streams, a_block_passes_through_three_streams_in_order) {
+  for (const char* mode : {"mode=paged", "mode=plain"}) {
+    const pool from = make_pool(std::string("limit=64MiB,") + mode);
+    const stream a(gpu());
+    const stream b(gpu());
+    const stream c(gpu());
+    stall held(a);
+    void* block = from.allocate(64 * mib, a.get());
+    data().write(a.get(), block, 1);
+    const std::uint64_t& seen_by_a = data().read(a.get(), block);
+    from.free(block, a.get());
+    buffer(from, 64 * mib, b.get()).reset();
+    const buffer last(from, 64 * mib, c.get());
+    data().write(c.get(), last.data(), 3);
+    const event c_done(gpu());
+    c_done.record(c.get());
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    EXPECT_FALSE(c_done.finished());
+    held.open();
+    EXPECT_EQ(data().read_now(c.get(), last.data()), 3U);
+    EXPECT_EQ(seen_by_a, 1U);
+  }
+}
+
+TEST_P(streams, with_waits_off_a_pending_free_is_not_taken) {
+  const pool from = make_pool("limit=64MiB,stream_waits=off");
+  const stream a(gpu());
+  const stream b(gpu());
+  stall held(a);
+  buffer(from, 64 * mib, a.get()).reset();
+  const pq_oom_report report = shortage_of([&] { buffer(from, 64 * mib, b.get()); });
+  EXPECT_EQ(report.cause, PQ_OOM_PENDING_FREES);
+  EXPECT_EQ(report.pending_bytes, 64 * mib);
+  held.open();
+  a.synchronize();
+  EXPECT_NE(buffer(from, 64 * mib, b.get()).data(), nullptr);
+}
+
+TEST_P(streams, a_request_that_would_fail_outwaits_pending_frees) {
+  const pool from = make_pool("limit=64MiB,patience_ms=60000");
+  const stream a(gpu());
+  stall held(a);
+  void* first = buffer(from, 64 * mib, a.get()).data();
+  const std::jthread opener([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    held.open();
+  });
+  EXPECT_EQ(buffer(from, 64 * mib, no_stream).data(), first);
+}
+
+TEST_P(streams, one_streams_cache_does_not_starve_another) {
+  for (const char* mode : {"mode=paged", "mode=plain"}) {
+    const pool from = make_pool(std::string("limit=2MiB,patience_ms=5000,") + mode);
+    const stream a(gpu());
+    const stream b(gpu());
+    const attachment attach(from, a.get());
+    const buffer survivor(from, kib, a.get());
+    buffer(from, mib, a.get()).reset();
+    EXPECT_NE(buffer(from, 2 * mib - kib, b.get()).data(), nullptr);
+  }
+}
+
+TEST_P(streams, a_recorded_stream_delays_reuse) {
+  const pool from = make_pool();
+  const stream owner(gpu());
+  const stream attached(gpu());
+  const stream unattached(gpu());
+  const attachment attach(from, attached.get());
+  for (const stream* user : {&attached, &unattached}) {
+    for (const std::size_t bytes : {kib, 32 * mib}) {
+      buffer shared(from, bytes, owner.get());
+      data().write(owner.get(), shared.data(), 1);
+      owner.synchronize();
+      shared.record_stream(user->get());
+      stall held(*user);
+      const std::uint64_t& seen = data().read(user->get(), shared.data());
+      shared.reset();
+      const buffer next(from, bytes, owner.get());
+      data().write(owner.get(), next.data(), 2);
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      held.open();
+      gpu().synchronize();
+      EXPECT_EQ(seen, 1U);
+    }
+  }
+}
+
+TEST_P(streams, a_stream_less_free_outlasts_work_on_any_stream) {
+  const pool from = make_pool();
+  const stream unknown_to_pool(gpu());
+  for (const std::size_t bytes : {kib, 32 * mib}) {
+    stall held(unknown_to_pool);
+    void* first = buffer(from, bytes, no_stream).data();
+    for (pq_stream on : {no_stream, pq_stream{}}) {
+      EXPECT_FALSE(overlap(buffer(from, bytes, on).data(), bytes, first, bytes));
+    }
+    EXPECT_GE(from.stats().pending_bytes, bytes);
+    held.open();
+    gpu().synchronize();
+    from.trim();
+    EXPECT_EQ(from.stats().held_bytes, 0U);
+  }
+}
+
+TEST_P(streams, a_reused_handle_is_not_taken_for_the_old_stream) {
+  const pool from = make_pool("stream_waits=off");
+  std::optional<stream> old(gpu());
+  const stall held(*old);
+  void* small = buffer(from, kib, old->get()).data();
+  void* large = buffer(from, 32 * mib, old->get()).data();
+  old.reset();
+  const stream successor(gpu());
+  EXPECT_NE(buffer(from, kib, successor.get()).data(), small);
+  EXPECT_NE(buffer(from, 32 * mib, successor.get()).data(), large);
+}
+
+TEST_P(streams, attachments_are_counted_and_checked) {
+  const pool from = make_pool();
+  const stream queue(gpu());
+  EXPECT_EQ(pq_stream_attach(from.get(), gpu().info().per_thread_stream),
+            PQ_ERROR_INVALID_ARGUMENT);
+  EXPECT_EQ(pq_stream_attach(from.get(), no_stream), PQ_ERROR_INVALID_ARGUMENT);
+  for (pq_stream on : {queue.get(), pq_stream{}}) {
+    for (int i = 0; i < 2; ++i) EXPECT_EQ(pq_stream_attach(from.get(), on), PQ_SUCCESS);
+    const buffer outlives(from, kib, on);
+    for (int i = 0; i < 2; ++i) EXPECT_EQ(pq_stream_detach(from.get(), on), PQ_SUCCESS);
+    EXPECT_EQ(pq_stream_detach(from.get(), on), PQ_ERROR_INVALID_ARGUMENT);
+  }
+  EXPECT_EQ(from.stats().live_blocks, 0U);
+}
+
+TEST_P(streams, short_lived_streams_do_not_pile_up_memory) {
+  const pool from = make_pool();
+  std::vector<buffer> survivors;
+  for (int i = 0; i < 500; ++i) {
+    const stream brief(gpu());
+    survivors.emplace_back(from, kib, brief.get()).set_stream(nullptr);
+  }
+  EXPECT_LE(from.stats().held_bytes, 8 * mib);
+}
+
+PAGEQUILT_ON_EVERY_BACKEND(streams);
+
+}  // namespace
+}  // namespace pagequilt::test
