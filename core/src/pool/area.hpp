@@ -80,7 +80,7 @@ class area {
   [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
   [[nodiscard]] virtual area_usage usage() const = 0;
   /// Throws on a broken invariant. Returns the used bytes.
-  std::uint64_t validate() const;  // NOLINT(modernize-use-nodiscard)
+  std::uint64_t validate() const;
   /// Counted afresh, for validation.
   [[nodiscard]] virtual std::uint64_t count_held() const = 0;
 

@@ -70,7 +70,7 @@ class range_heap {
   /// Free and taken.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   /// Throws on a broken invariant. Returns the free bytes.
-  std::size_t validate() const;  // NOLINT(modernize-use-nodiscard)
+  std::size_t validate() const;
 
  private:
   /// Everything that can throw happens here, before anything changes.

@@ -21,7 +21,8 @@ function(add_mutant name file statement replacement scenario violation)
   target_link_libraries(mutant_${name}
     PRIVATE pagequilt_properties pagequilt_internals GTest::gtest_main)
   add_test(NAME mutant.${name} COMMAND mutant_${name} --gtest_filter=*/${scenario})
-  set_tests_properties(mutant.${name} PROPERTIES PASS_REGULAR_EXPRESSION "${violation}")
+  set_tests_properties(mutant.${name} PROPERTIES
+    PASS_REGULAR_EXPRESSION "${violation}" ENVIRONMENT PAGEQUILT_TEST_SEEDS=50)
 endfunction()
 
 if(NOT PAGEQUILT_SANITIZE)
@@ -33,7 +34,7 @@ if(NOT PAGEQUILT_SANITIZE)
   add_mutant(no_waits area.cpp "allowed.accepts == readiness::after_wait" "false"
              paged "${reused}")
   add_mutant(caches_forget block_table.cpp "stream_order::publish(from.last_free)" "dependency{}"
-             plain "${reused}")
+             plain_small_blocks "${reused}")
   add_mutant(early_unmap placement.cpp "at.dependencies.finished()" "true"
              paged_one_stream "unmapped while in use")
   add_mutant(late_waits timeline.cpp " && found->tick == tick" "" paged "waited on a late event")

@@ -37,6 +37,8 @@ INSTANTIATE_TEST_SUITE_P(
                       scenario{"paged_bare_backend", "limit=256MiB",
                                "host.stream_ids=0,host.device_events=0"},
                       scenario{"paged_failing_driver", "limit=256MiB", "", false, 25},
+                      scenario{"paged_small_blocks", "limit=40MiB", "", false, 0, true},
+                      scenario{"plain_small_blocks", "mode=plain,limit=40MiB", "", false, 0, true},
                       scenario{"plain", "mode=plain"},
                       scenario{"plain_limited", "mode=plain,limit=256MiB"},
                       scenario{"plain_one_stream", "mode=plain", "host.memory=256MiB", true},

@@ -53,6 +53,7 @@ bool random_program::attempt(Call call) {
 }
 
 std::size_t random_program::random_size() {
+  if (scenario_.small_blocks) return 1 + below(chance(50) ? mib : 4 * mib);
   if (chance(15)) return (1 + below(12)) * 2 * mib;
   if (chance(45)) return 4 * mib + below(36 * mib);
   return static_cast<std::size_t>(std::exp2(static_cast<double>(below(2300)) / 100));

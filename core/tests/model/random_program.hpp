@@ -18,6 +18,8 @@ struct scenario {
   bool one_stream = false;
   /// Fail about one in this many driver calls.
   unsigned failures = 0;
+  /// Only blocks that caches serve, so that those must trade their memory.
+  bool small_blocks = false;
 };
 
 /// Makes random, correct use of a pool, and holds it to the model after every step.
