@@ -3,6 +3,7 @@ add_library(pagequilt_core OBJECT
   src/api/general_api.cpp
   src/api/pool_api.cpp
   src/diagnosis/out_of_memory.cpp
+  src/driver/capture_census.cpp
   src/driver/driver.cpp
   src/driver/opened_backend.cpp
   src/os/process.cpp
@@ -21,6 +22,7 @@ add_library(pagequilt_core OBJECT
   src/pool/pool.cpp
   src/pool/pool_allocate.cpp
   src/pool/pool_free.cpp
+  src/pool/pool_release.cpp
   src/pool/range_heap.cpp
   src/pool/stream_order.cpp
   src/pool/stream_table.cpp

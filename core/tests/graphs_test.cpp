@@ -158,6 +158,40 @@ TEST_P(graphs, that_nobody_announced_get_a_pool_to_adopt) {
   EXPECT_EQ(from.stats().graph_pool_bytes, 0U);
 }
 
+TEST_P(graphs, honour_work_on_a_block_between_two_captures) {
+  const pool from = make_pool();
+  graph_pool kept(from);
+  const stream origin(gpu());
+  const stream idle(gpu());
+  std::optional<buffer> output;
+  capture(kept, origin, [&] { output.emplace(from, 32 * mib, origin.get()); });
+  void* in_use = output->data();
+  const stall held(origin);
+  capture(kept, origin, [&] {
+    output.reset();
+    EXPECT_NE(buffer(from, 32 * mib, origin.get()).data(), in_use);
+  });
+  kept.release(idle.get());
+  const buffer first(from, 32 * mib, no_stream);
+  EXPECT_NE(first.data(), in_use);
+  EXPECT_NE(buffer(from, 32 * mib, no_stream).data(), in_use);
+}
+
+TEST_P(graphs, announced_to_one_pool_are_safe_from_another) {
+  const pool announced = make_pool();
+  const graph_pool kept(announced);
+  const stream origin(gpu());
+  for (const char* mode : {"mode=paged", "mode=plain"}) {
+    const pool other = make_pool(mode);
+    buffer(other, kib, no_stream).reset();
+    const auto meddle = [&] {
+      EXPECT_NO_THROW(buffer(other, 64 * mib, no_stream).reset());
+      other.trim();
+    };
+    EXPECT_NO_THROW(capture(kept, origin, [&] { std::thread(meddle).join(); }));
+  }
+}
+
 TEST_P(graphs, refuse_calls_out_of_order) {
   const pool from = make_pool();
   graph_pool kept(from);

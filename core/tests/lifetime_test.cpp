@@ -2,6 +2,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <future>
+#include <thread>
+
 #include "pool_test.hpp"
 
 namespace pagequilt::test {
@@ -47,6 +50,16 @@ TEST_P(lifetime, destroying_does_not_unmap_under_a_stalled_stream) {
   EXPECT_EQ(*seen, 8U);
 }
 
+TEST_P(lifetime, destroying_a_plain_pool_does_not_wait_for_an_unrelated_stall) {
+  const stream unrelated(gpu());
+  std::optional<pool> owner(std::in_place, gpu(), pool_options("mode=plain,patience_ms=5"));
+  buffer(*owner, kib, nullptr).reset();
+  stall held(unrelated);
+  const auto destroyed = std::async(std::launch::async, [&] { owner.reset(); });
+  EXPECT_EQ(destroyed.wait_for(std::chrono::seconds(20)), std::future_status::ready);
+  held.open();
+}
+
 TEST_P(lifetime, a_forked_child_gets_errors_and_leaves_the_parent_alone) {
   std::optional<pool> owner(gpu());
   void* block = owner->allocate(kib, nullptr);
@@ -77,6 +90,59 @@ TEST_P(lifetime, a_pool_may_be_destroyed_after_the_drivers_exit_handlers) {
 }
 
 PAGEQUILT_ON_EVERY_BACKEND(lifetime);
+
+TEST(freeing_a_segment, blocks_no_other_thread) {
+  const device host(backend("host"));
+  const pool from(host, pool_options("mode=plain,limit=128MiB"));
+  const stream unrelated(host);
+  buffer other_threads(from, 8 * mib, nullptr);
+  buffer(from, 64 * mib, nullptr).reset();
+  stall held(unrelated);
+  auto grown = std::async(std::launch::async, [&] { return buffer(from, 100 * mib, nullptr); });
+  // The segment's addresses leave the books just before it is freed.
+  const auto freed = std::async(std::launch::async, [&] {
+    while (from.stats().address_bytes != 8 * mib) std::this_thread::yield();
+    other_threads.reset();
+  });
+  EXPECT_EQ(freed.wait_for(std::chrono::seconds(20)), std::future_status::ready);
+  held.open();
+  EXPECT_EQ(grown.get().size(), 100 * mib);
+}
+
+TEST(a_refused_event, that_nobody_asked_for_fails_nothing_and_leaks_nothing) {
+  static const table host = backend("host").table();
+  static int refusals = 0;
+  table refusing = host;
+  refusing.event_create = [](pq_driver* driver, int device, pq_event* made) {
+    return refusals-- > 0 ? pq_result{PQ_ERROR_OUT_OF_MEMORY, 2, "event_create"}
+                          : host.event_create(driver, device, made);
+  };
+  const device on{backend(refusing)};
+  {
+    const pool from(on);
+    buffer(from, 64 * mib, nullptr).reset();
+    refusals = 2;
+    EXPECT_NO_THROW(buffer(from, 128 * mib, nullptr).reset());
+    refusals = 1;
+  }
+  EXPECT_EQ(on.free_bytes(), on.info().total_bytes);
+}
+
+TEST(a_lingering_pool, goes_with_its_last_block_also_after_a_capture_has_ended) {
+  const device host(backend("host"));
+  const stream origin(host);
+  std::optional<pool> owner(host);
+  pq_pool* handle = owner->get();
+  void* cached = owner->allocate(kib, nullptr);
+  host.call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
+  void* captured = owner->allocate(kib, origin.get());
+  pq_graph unused = nullptr;
+  host.call(&table::capture_end, origin.get(), &unused);
+  owner.reset();
+  check(pq_free(handle, captured, origin.get()));
+  check(pq_free(handle, cached, nullptr));
+  EXPECT_EQ(host.free_bytes(), host.info().total_bytes);
+}
 
 TEST(lost_context, is_reported_by_every_call_and_no_fallback_follows) {
   static const table host = backend("host").table();

@@ -132,5 +132,27 @@ TEST(peers, reach_old_new_and_moved_memory_and_delay_its_reuse) {
   }
 }
 
+TEST(peers, that_are_recorded_during_a_capture_delay_reuse) {
+  const backend both("host", "host.devices=2");
+  const device peer(both, 1);
+  const pool from(device(both, 0));
+  const stream on_peer(peer);
+  from.enable_peer(1);
+  buffer shared(from, 32 * mib, nullptr);
+  void* in_use = shared.data();
+  const stall held(on_peer);
+  graph_pool kept(from);
+  {
+    const graph_pool::capture announced(kept, on_peer.get());
+    peer.call(&table::capture_begin, on_peer.get(), PQ_CAPTURE_GLOBAL);
+    shared.record_stream(on_peer.get());
+    pq_graph unused = nullptr;
+    peer.call(&table::capture_end, on_peer.get(), &unused);
+  }
+  kept.release(nullptr);
+  shared.reset();
+  EXPECT_NE(buffer(from, 32 * mib, nullptr).data(), in_use);
+}
+
 }  // namespace
 }  // namespace pagequilt::test

@@ -110,6 +110,20 @@ TEST_P(streams, a_recorded_stream_delays_reuse) {
   }
 }
 
+TEST_P(streams, a_recorded_stream_still_counts_once_detached) {
+  const pool from = make_pool();
+  const stream user(gpu());
+  buffer shared(from, 32 * mib, nullptr);
+  void* in_use = shared.data();
+  {
+    const attachment attach(from, user.get());
+    shared.record_stream(user.get());
+  }
+  const stall held(user);
+  shared.reset();
+  EXPECT_NE(buffer(from, 32 * mib, nullptr).data(), in_use);
+}
+
 TEST_P(streams, a_stream_less_free_outlasts_work_on_any_stream) {
   const pool from = make_pool();
   const stream unknown_to_pool(gpu());

@@ -70,7 +70,7 @@ TEST_P(threads, any_may_allocate_and_any_other_may_free) {
     shelf shared;
     std::deque<words> data;
     {
-      std::vector<std::jthread> workers;
+      std::deque<std::jthread> workers;
       for (unsigned worker = 0; worker < 4; ++worker) {
         workers.emplace_back([&, worker, &own = data.emplace_back(gpu())] {
           EXPECT_NO_THROW(EXPECT_EQ(churn(gpu(), from, shared, own, worker), 0));

@@ -112,7 +112,9 @@ PQ_EXPORT const char* pq_pool_mode_reason(const pq_pool* pool);
 /* ---- Blocks ---- */
 
 /** In place of a stream. Allocating takes only memory whose work has finished, so anything may
- * use it at once. Freeing keeps the block from reuse until all work now on the device is done. */
+ * use it at once. Freeing keeps the block from reuse until all work now on the device is done.
+ * Learning that would break a capture, so a process that frees this way must announce each of its
+ * captures (pq_capture_begin, to any pool). */
 #define PQ_NO_STREAM ((pq_stream)UINTPTR_MAX)
 #define PQ_DEFAULT_ALIGNMENT 256
 
@@ -126,7 +128,8 @@ PQ_EXPORT pq_status pq_allocate_aligned(pq_pool* pool, size_t bytes, size_t alig
  * that, or declared with pq_record_stream. Null is ignored. */
 PQ_EXPORT pq_status pq_free(pq_pool* pool, void* block, pq_stream stream);
 /** Declares that `stream` uses the block too. The free then also honours whatever that stream
- * has queued by the time of the free. If it is not attached, the whole device stands in for it. */
+ * has queued by the time of the free. If it is not attached, the whole device stands in for it, as
+ * for PQ_NO_STREAM. */
 PQ_EXPORT pq_status pq_record_stream(pq_pool* pool, void* block, pq_stream stream);
 
 /** Gives a stream the fast path. The caller promises to detach it before destroying it, and to
@@ -141,13 +144,16 @@ PQ_EXPORT pq_status pq_stream_detach(pq_pool* pool, pq_stream stream);
 typedef uint64_t pq_graph_pool;
 
 PQ_EXPORT pq_status pq_graph_pool_create(pq_pool* pool, pq_graph_pool* graph_pool);
-/** Call before the vendor's begin-capture on `stream`. Blocks allocated or freed on any stream of
- * that capture stay with `graph_pool`. */
+/** Call before the vendor's begin-capture on `stream`, for every pool whose blocks the graph uses.
+ * Blocks allocated or freed on any stream of that capture stay with `graph_pool`. On the
+ * per-thread stream, which other threads cannot ask about, call it straight after instead. */
 PQ_EXPORT pq_status pq_capture_begin(pq_pool* pool, pq_graph_pool graph_pool, pq_stream stream);
 /** Call after the vendor's end-capture, whether or not that succeeded. */
 PQ_EXPORT pq_status pq_capture_end(pq_pool* pool, pq_stream stream);
-/** A capture that was not announced gets a graph pool of its own. Call this once that capture has
- * ended, with the vendor's id for it, to take the graph pool over. */
+/** A capture that uses the pool unannounced gets a graph pool of its own, and the pool cannot see
+ * it end. So this call must follow that end, with the vendor's id for the capture. Until then the
+ * fast path may be off, PQ_NO_STREAM frees may stay with that graph pool, and destroying the pool
+ * may leave memory behind. */
 PQ_EXPORT pq_status pq_graph_pool_adopt(pq_pool* pool, uint64_t capture_id,
                                         pq_graph_pool* graph_pool);
 /** Returns the memory after the work now on `stream`, which must follow the last launch. Blocks

@@ -85,7 +85,12 @@ out_of_memory explain(const shortage& facts) {
     text += "The driver reports " + size_text(*facts.driver_free) + " free of " +
             size_text(facts.driver_total) + ". ";
   }
-  return {text + advice(facts, cause),
+  text += advice(facts, cause);
+  if (facts.unadopted_capture) {
+    text += " Capture " + std::to_string(*facts.unadopted_capture) +
+            " was never announced, and keeps memory until pq_graph_pool_adopt is called for it.";
+  }
+  return {text,
           {sizeof(pq_oom_report), cause, facts.refusal ? facts.refusal->vendor_code : 0,
            facts.requested, now.live_bytes, now.held_bytes, now.idle_bytes, now.pending_bytes,
            now.graph_pool_bytes, facts.limit}};

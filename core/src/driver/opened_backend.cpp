@@ -56,8 +56,8 @@ std::vector<pq_backend_setting> settings_for(const std::string& name, const conf
 std::string plug_in_path(const std::string& name) {
   const std::string file = "pagequilt/libpagequilt_" + name + ".so";
   const std::string folder = os::own_folder();
-  for (const char* place : {"/", "/../lib/"}) {
-    if (std::string path = folder + place + file; os::file_exists(path)) return path;
+  for (const std::string& path : {folder + "/" + file, folder + "/../lib/" + file}) {
+    if (os::file_exists(path)) return path;
   }
   throw unavailable("this build has no " + name + " backend (no " + folder + "/" + file + ")");
 }

@@ -22,6 +22,13 @@ struct refusal {
   bool of_addresses = false;
 };
 
+/// A segment on its way back to the driver. Freeing it may block, so the pool does that unlocked.
+struct spent_segment {
+  area* owner;
+  std::uintptr_t base;
+  std::size_t size;
+};
+
 /// What the areas of one pool have in common.
 struct area_context {
   driver& calls;
@@ -30,6 +37,9 @@ struct area_context {
   std::vector<int> accessors;
   std::uint64_t held = 0;
   std::uint64_t pages_moved = 0;
+  /// The part of `held` in spent segments, and those of them that no thread is freeing yet.
+  std::uint64_t freeing = 0;
+  std::vector<spent_segment> to_free{};
   /// The latest one. Whoever reads it clears it.
   std::optional<refusal> refused{};
 };
@@ -61,8 +71,11 @@ class area {
   /// Frees any part of what was claimed.
   void give(const span& addresses);
 
-  /// Releases idle, finished memory until `bytes` have gone. Returns how many did.
+  /// Releases idle, finished memory until `bytes` have gone or are in spent segments. Returns how
+  /// many are.
   virtual std::uint64_t release(std::uint64_t bytes) = 0;
+  /// Takes back a spent segment that could not be freed.
+  virtual void restore(const spent_segment& /*kept*/) {}
   /// Frees the reservations that hold nothing.
   virtual void release_addresses() {}
   /// Whether idle memory can serve a request at any address.

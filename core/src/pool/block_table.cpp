@@ -30,11 +30,16 @@ borrower& block_table::new_borrower() {
   return *borrowers_.back();
 }
 
+void block_table::evict_all(borrower& from) {
+  const std::lock_guard lock(from.lock);
+  from.fast_for = nullptr;
+  settle_locked(from);
+  for (const std::uintptr_t address : from.cache.live_addresses()) evict_locked(from, address);
+}
+
 void block_table::dissolve(borrower& gone, const std::vector<dependency>& after) {
+  evict_all(gone);
   const std::lock_guard lock(gone.lock);
-  gone.fast_for = nullptr;
-  settle_locked(gone);
-  for (const std::uintptr_t address : gone.cache.live_addresses()) evict_locked(gone, address);
   surrender_locked(gone, range_unit, after);
   gone.line = nullptr;
   gone.last_free = {};
@@ -100,17 +105,8 @@ void block_table::remove(const block& gone) {
   blocks_.erase(std::uintptr_t{gone.addresses.address});
 }
 
-bool block_table::has_user(const timeline& user) const {
-  return std::ranges::any_of(
-      blocks_, [&](const auto& entry) { return std::ranges::count(entry.second.users, &user); });
-}
-
-void block_table::replace_user(const timeline& user, const dependency& last) {
-  for (auto& [address, each] : blocks_) {
-    if (std::ranges::count(each.users, &user) == 0) continue;
-    each.after.push_back(last);
-    std::erase(each.users, &user);
-  }
+void block_table::replace_user(timeline& user, timeline& stand_in) {
+  for (auto& [address, each] : blocks_) std::ranges::replace(each.users, &user, &stand_in);
 }
 
 void block_table::replace_graph(pq_graph_pool graph, const std::vector<dependency>& last_launch) {

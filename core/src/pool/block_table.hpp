@@ -24,7 +24,7 @@ struct block {
   std::vector<pq_graph_pool> graphs{};
   /// The graph pool that allocated it, or 0.
   pq_graph_pool home = 0;
-  /// Stand-ins for users and graph pools that have gone.
+  /// The last launches of graph pools that have been released.
   std::vector<dependency> after{};
 };
 
@@ -33,6 +33,8 @@ struct block {
 class block_table {
  public:
   borrower& new_borrower();
+  /// Ends the cache's fast path, and takes over its live blocks.
+  void evict_all(borrower& from);
   /// Takes over the cache's live blocks, returns its free addresses to be used `after`, and keeps
   /// it for reuse.
   void dissolve(borrower& gone, const std::vector<dependency>& after = {});
@@ -45,9 +47,7 @@ class block_table {
   block& find(void* address);
   /// Forgets a block. Its addresses are the caller's to give back.
   void remove(const block& gone);
-  /// Turns each use by the stream into a dependency on its work up to `last`.
-  void replace_user(const timeline& user, const dependency& last);
-  [[nodiscard]] bool has_user(const timeline& user) const;
+  void replace_user(timeline& user, timeline& stand_in);
   /// Makes each block that a released graph pool held honour `last_launch` instead.
   void replace_graph(pq_graph_pool graph, const std::vector<dependency>& last_launch);
 

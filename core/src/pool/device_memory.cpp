@@ -104,7 +104,7 @@ std::optional<span> device_memory::grow(demand& asked, std::size_t which, std::u
     }
     const std::uint64_t most = ceiling(asked, which);
     const auto over = [&](std::uint64_t level) {
-      return where->new_bytes != 0 ? excess(context_.held + where->new_bytes, level) : 0;
+      return where->new_bytes != 0 ? excess(staying() + where->new_bytes, level) : 0;
     };
     if (over(most) != 0 && over(most) > home.usage().releasable + other.usage().releasable) {
       return std::nullopt;
@@ -116,6 +116,8 @@ std::optional<span> device_memory::grow(demand& asked, std::size_t which, std::u
       if (home.moves() || home.release(over(most)) == 0) return std::nullopt;
       continue;
     }
+    if (where->new_bytes > excess(most, context_.held))
+      return std::nullopt;  // Until they have gone.
     allowed.growth = excess(most, context_.held);
     if (auto claimed = claim(asked, which, *where, allowed)) return claimed;
     if (ceiling(asked, which) >= most) return std::nullopt;
@@ -143,6 +145,7 @@ std::optional<span> device_memory::obtain(demand& asked, std::uint64_t peak_live
   sweep_caches_(asked.small ? sweep::dormant : sweep::idle_pages);
   order.refresh(event_latency);
   if (auto found = grow(asked, home, target, {.accepts = accepts})) return found;
+  if (has_to_free()) return std::nullopt;
 
   // The last resort: every cached byte, every address, and pages of the other size.
   sweep_caches_(sweep::everything);
@@ -151,6 +154,7 @@ std::optional<span> device_memory::obtain(demand& asked, std::uint64_t peak_live
     if (auto found = grow(asked, which, target, {.accepts = accepts, .thorough = true})) {
       return found;
     }
+    if (has_to_free()) break;
   }
   return std::nullopt;
 }
@@ -170,10 +174,25 @@ bool device_memory::would_fit_later(const demand& asked) {
 
 void device_memory::release(std::uint64_t keep) {
   for (const auto& each : {areas_[1].get(), areas_[0].get()}) {
-    each->release(excess(context_.held, keep));
+    each->release(excess(staying(), keep));
     each->release_addresses();
   }
-  high_water_ = context_.held;
+}
+
+std::optional<spent_segment> device_memory::next_to_free() {
+  if (!has_to_free()) return std::nullopt;
+  const spent_segment next = context_.to_free.back();
+  context_.to_free.pop_back();
+  return next;
+}
+
+void device_memory::finish_freeing(const spent_segment& segment, bool freed) {
+  context_.freeing -= segment.size;
+  if (freed) {
+    context_.held -= segment.size;
+  } else {
+    segment.owner->restore(segment);
+  }
 }
 
 void device_memory::add_accessor(int device) {
@@ -204,8 +223,7 @@ area_usage device_memory::usage() const {
 }
 
 std::uint64_t device_memory::validate() const {
-  invariant(areas_[0]->count_held() + areas_[1]->count_held() == context_.held,
-            "held bytes add up");
+  invariant(areas_[0]->count_held() + areas_[1]->count_held() == staying(), "held bytes add up");
   return areas_[0]->validate() + areas_[1]->validate();
 }
 

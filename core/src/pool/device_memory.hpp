@@ -40,7 +40,8 @@ class device_memory {
   device_memory(driver& calls, stream_order& order, const pq_pool_options& options,
                 const mode_choice& mode, std::function<void(sweep)> sweep_caches);
 
-  /// `peak_live` counts the request. Nothing means that every resort has failed.
+  /// `peak_live` counts the request. Nothing means that every resort has failed, or that spent
+  /// segments must be freed first.
   std::optional<span> obtain(demand& asked, std::uint64_t peak_live);
   /// Whether the request would succeed if all queued work finished.
   bool would_fit_later(const demand& asked);
@@ -49,6 +50,10 @@ class device_memory {
 
   /// Releases idle, finished memory down to `keep` bytes.
   void release(std::uint64_t keep);
+  /// Spent segments count as held until the caller has taken each, freed it, and said so.
+  [[nodiscard]] bool has_to_free() const { return !context_.to_free.empty(); }
+  std::optional<spent_segment> next_to_free();
+  void finish_freeing(const spent_segment& segment, bool freed);
   void add_accessor(int device);
   /// Nothing if the addresses are not all in one region.
   std::optional<span> find(std::uintptr_t address, std::size_t size);
@@ -59,11 +64,13 @@ class device_memory {
   [[nodiscard]] std::size_t page_bytes() const { return areas_[1]->slot_bytes(); }
   [[nodiscard]] area_usage usage() const;
   [[nodiscard]] std::uint64_t peak_held() const { return peak_held_; }
+  void reset_high_water() { high_water_ = context_.held; }
   void reset_peak() { peak_held_ = context_.held; }
   /// Throws on a broken invariant. Returns the used bytes.
   [[nodiscard]] std::uint64_t validate() const;
 
  private:
+  [[nodiscard]] std::uint64_t staying() const { return context_.held - context_.freeing; }
   [[nodiscard]] std::uint64_t ceiling(const demand& asked, std::size_t which) const;
   [[nodiscard]] std::uint64_t budget(std::uint64_t peak_live) const;
   std::optional<span> try_resort(demand& asked, std::size_t which, const resort& allowed);

@@ -46,7 +46,11 @@ template <class Matches>
 std::size_t graph_pools::close_captures(Matches matches) {
   const std::size_t closed = captures_.remove_if([&](const capture& each) {
     if (!matches(each)) return false;
-    for (const auto& [stream, cache] : each.caches) find(each.graph).caches.push_back(cache);
+    for (const auto& [stream, cache] : each.caches) {
+      // From now on ordinary work may use these blocks, which a free into the cache would ignore.
+      blocks_.evict_all(*cache);
+      find(each.graph).caches.push_back(cache);
+    }
     return true;
   });
   if (closed != 0 && captures_.empty()) {
@@ -81,7 +85,7 @@ void graph_pools::begin_capture(pq_graph_pool graph, pq_stream origin) {
     reopen.dismiss();
   }
   if (!in_use(graph)) recycle(graph);
-  add_capture({graph, identity, id});
+  add_capture({graph, identity, id, std::make_unique<announced_capture>()});
 }
 
 void graph_pools::end_capture(pq_stream origin) {
@@ -156,6 +160,13 @@ std::vector<pq_graph_pool> graph_pools::open() const {
   std::vector<pq_graph_pool> graphs;
   for (const capture& each : captures_) graphs.push_back(each.graph);
   return graphs;
+}
+
+std::optional<std::uint64_t> graph_pools::unadopted() const {
+  for (const auto& [graph, each] : pools_) {
+    if (each.unannounced) return each.unannounced;
+  }
+  return std::nullopt;
 }
 
 void graph_pools::park(const block& freed, const std::vector<dependency>& after) {

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "driver/capture_census.hpp"
 #include "pool/block_table.hpp"
 #include "pool/stream_table.hpp"
 
@@ -38,6 +40,8 @@ class graph_pools {
   borrower* capturing(pq_stream stream);
   /// The graph pools of the open captures.
   [[nodiscard]] std::vector<pq_graph_pool> open() const;
+  /// The id of a capture that nobody announced or adopted.
+  [[nodiscard]] std::optional<std::uint64_t> unadopted() const;
 
   /// Keeps a freed block for its graph pools. `after` is what else it must outlast.
   void park(const block& freed, const std::vector<dependency>& after);
@@ -66,6 +70,7 @@ class graph_pools {
     /// Null if nobody announced the capture.
     std::pair<pq_stream, std::uint64_t> origin;
     std::optional<std::uint64_t> id;
+    std::unique_ptr<announced_capture> announcement{};
     std::map<std::pair<pq_stream, std::uint64_t>, borrower*> caches{};
   };
 

@@ -79,7 +79,7 @@ bool paged_area::back(placement& where, const request& wanted, const resort& all
   std::vector<slot_position> missing;
   for (std::size_t index = home.index_of(where.address); index <= last; ++index) {
     const slot_need need = need_of(home.slots[index], true, wanted, allowed, visit);
-    if (need == slot_need::map || need == slot_need::remap) missing.push_back({&home, index});
+    if (needs_page(need)) missing.push_back({&home, index});
   }
   const std::size_t moved = where.missing - where.new_bytes / slot_bytes();
   std::vector<page*> pages = pick_idle(moved, wanted, allowed, visit);

@@ -20,6 +20,12 @@ constexpr std::uint64_t frugal_page_cost = 1 << 20;
 /// Slots looked at before a search settles for what it has: about the time of one page move.
 constexpr std::size_t most_steps = 8192;
 
+std::uint64_t cost_of(slot_need need) {
+  if (need == slot_need::nothing) return 0;
+  if (need == slot_need::wait) return wait_cost;
+  return need == slot_need::map ? map_cost : remap_cost;
+}
+
 }  // namespace
 
 slot_need need_of(const slot& at, bool paged, const request& wanted, const resort& allowed,
@@ -69,12 +75,11 @@ std::size_t placement_search::weigh(range* in, std::uintptr_t address) {
     const slot_need need = need_of(at, page_bytes_ != 0, wanted_, allowed_, visit);
     if (need == slot_need::impossible) return index + 1;
     if (need != slot_need::nothing) resume = std::min(resume, index + 1);
-    if (need == slot_need::map || need == slot_need::remap) {
+    cost += cost_of(need);
+    if (needs_page(need)) {
       ++found.missing;
-      cost += need == slot_need::map ? map_cost : remap_cost;
-    } else {
-      kept += at.used == 0 && at.fixes == 0 ? 1 : 0;
-      cost += need == slot_need::wait ? wait_cost : 0;
+    } else if (at.used == 0 && at.fixes == 0) {
+      ++kept;
     }
     if (cost >= best_cost_ || found.missing > most_missing) return resume;
   }

@@ -45,6 +45,10 @@ struct placement {
 /// What a request would have to do about one slot.
 enum class slot_need : std::uint8_t { nothing, wait, map, remap, impossible };
 
+inline bool needs_page(slot_need need) {
+  return need == slot_need::map || need == slot_need::remap;
+}
+
 /// `visit` is the same for all slots of one placement, and marks the pages that it keeps.
 slot_need need_of(const slot& at, bool paged, const request& wanted, const resort& allowed,
                   std::uint64_t visit);

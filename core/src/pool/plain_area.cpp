@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "driver/capture_census.hpp"
 #include "support/arithmetic.hpp"
 
 namespace pagequilt::core {
@@ -34,6 +35,13 @@ std::optional<placement> plain_area::plan(const request& wanted, const resort& a
   return placement{nullptr, 0, 0, bytes};
 }
 
+range* plain_area::add_segment(std::uintptr_t base, std::size_t bytes) {
+  range* whole = add_region(base, bytes);
+  whole->origin->slots.resize(round_up(bytes, slot_bytes()) / slot_bytes());
+  held_ += bytes;
+  return whole;
+}
+
 bool plain_area::back(placement& where, const request& wanted, const resort& allowed) {
   // Modest requests share a segment that grows with the area, so that they can coalesce.
   const std::uint64_t shared =
@@ -49,32 +57,28 @@ bool plain_area::back(placement& where, const request& wanted, const resort& all
     result = context_.calls.call(&table::memory_allocate, bytes, &base);
   }
   if (refused(result, bytes)) return false;
-  where.in = add_region(to_address(base), bytes);
-  where.in->origin->slots.resize(round_up(bytes, slot_bytes()) / slot_bytes());
+  where.in = add_segment(to_address(base), bytes);
   where.address = round_up(to_address(base), wanted.alignment);
-  held_ += bytes;
   context_.held += bytes;
   return true;
 }
 
 std::uint64_t plain_area::release(std::uint64_t bytes) {
   // Freeing synchronises the device, which no capture survives.
-  if (bytes == 0 || context_.order.capture_open()) return 0;
+  if (bytes == 0 || context_.order.capture_open() || announced_capture::any()) return 0;
   std::vector<const region*> candidates;
   for (const auto& [base, segment] : regions_) {
     if (idle(segment) && finished(segment)) candidates.push_back(&segment);
   }
-  if (candidates.empty()) return 0;
   // Small segments go first: a large one can serve more requests.
   std::ranges::stable_sort(candidates, {}, &region::size);
-  const relaxed_capture relaxed(context_.calls);
   std::uint64_t released = 0;
   for (const region* segment : candidates) {
     if (released >= bytes) break;
-    if (failed(context_.calls.call(&table::memory_free, to_pointer(segment->base)))) continue;
+    context_.to_free.push_back({this, segment->base, segment->size});
     released += segment->size;
     held_ -= segment->size;
-    context_.held -= segment->size;
+    context_.freeing += segment->size;
     remove_region(*segment);
   }
   return released;

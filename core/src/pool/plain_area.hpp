@@ -11,6 +11,7 @@ class plain_area final : public area {
 
   std::optional<placement> plan(const request& wanted, const resort& allowed) override;
   std::uint64_t release(std::uint64_t bytes) override;
+  void restore(const spent_segment& kept) override { add_segment(kept.base, kept.size); }
   [[nodiscard]] bool moves() const override { return false; }
   void open_to(int accessor) override;
   [[nodiscard]] area_usage usage() const override;
@@ -18,6 +19,7 @@ class plain_area final : public area {
 
  private:
   bool back(placement& where, const request& wanted, const resort& allowed) override;
+  range* add_segment(std::uintptr_t base, std::size_t bytes);
 
   std::uint64_t held_ = 0;
 };

@@ -1,18 +1,10 @@
 #include "pool/pool.hpp"
 
-#include <thread>
 #include <utility>
 
 #include "support/invariant.hpp"
-#include "support/on_exit.hpp"
 
 namespace pagequilt::core {
-namespace {
-
-/// How long a trim lets idle streams take to pass their last events.
-constexpr std::chrono::milliseconds trim_patience{10};
-
-}  // namespace
 
 pool::pool(std::shared_ptr<opened_backend> backend, int device, const pq_pool_options& options)
     : driver_(std::move(backend), device),
@@ -32,7 +24,7 @@ pool::guard pool::lock() {
 pool::guard pool::enter() {
   guard held = lock();
   driver_.require_alive();
-  if (closed_) {
+  if (state_ != state::open) {
     throw error(PQ_ERROR_INVALID_ARGUMENT,
                 "this pool has been destroyed; all that is left to do is to free its blocks");
   }
@@ -65,10 +57,10 @@ pq_graph_pool pool::create_graph_pool() {
 }
 
 void pool::begin_capture(pq_graph_pool graph, pq_stream stream) {
-  process_.require_same_process();
-  const std::lock_guard no_fence(fence_mutex_);
-  const guard held = enter();
+  guard held = enter();
   graphs_.begin_capture(graph, explicit_handle(stream));
+  held.unlock();
+  announced_capture::outwait_device_wide_calls();
 }
 
 void pool::end_capture(pq_stream stream) {
@@ -136,53 +128,6 @@ void pool::reset_peaks() {
   memory_.reset_peak();
 }
 
-bool pool::fence(guard& held) {
-  if (!order_.needs_fence()) return false;
-  held.unlock();
-  const std::lock_guard no_capture(fence_mutex_);
-  held.lock();
-  for (const dependency& due : order_.unfenced()) {
-    {
-      held.unlock();
-      const on_exit relock([&] { held.lock(); });
-      order_.fence(due);
-    }
-    stream_order::fenced(due);
-  }
-  return true;
-}
-
-void pool::pause(guard& held) {
-  held.unlock();
-  std::this_thread::sleep_for(std::chrono::microseconds(100));
-  held.lock();
-}
-
-std::chrono::steady_clock::time_point pool::patience_ends() const {
-  return std::chrono::steady_clock::now() +
-         std::chrono::milliseconds(memory_.options().patience_ms);
-}
-
-void pool::release_idle(guard& held, std::uint64_t keep) {
-  if (memory_.context().held <= keep && keep != 0) return;
-  fence(held);
-  blocks_.sweep_caches(sweep::everything);
-  order_.refresh(trim_patience);
-  memory_.release(keep);
-  blocks_.reset_high_water();
-}
-
-void pool::trim(std::uint64_t keep) {
-  guard held = enter();
-  release_idle(held, keep);
-}
-
-void pool::set_limit(std::uint64_t bytes) {
-  guard held = enter();
-  memory_.set_limit(bytes);
-  release_idle(held, bytes);
-}
-
 void pool::set_pressure_callback(pq_pressure_callback callback, void* context) {
   const guard held = lock();
   pressure_callback_ = callback;
@@ -193,40 +138,6 @@ void pool::validate() {
   const guard held = lock();
   invariant(memory_.validate() == blocks_.validate() + graphs_.parked_bytes(),
             "every used byte is in a block, a cache or a graph pool");
-}
-
-bool pool::wind_down(guard& held) {
-  if (blocks_.any_live()) return false;
-  quietly([&] {
-    fixed_.unfix_all();
-    blocks_.sweep_caches(sweep::everything);
-    const auto deadline = patience_ends();
-    fence(held);
-    for (order_.refresh({}); !order_.all_finished() && std::chrono::steady_clock::now() < deadline;
-         order_.refresh({})) {
-      pause(held);
-    }
-    memory_.release(0);
-  });
-  return true;
-}
-
-bool pool::close() noexcept {
-  if (process_.forked()) return false;
-  guard held(mutex_);
-  closed_ = true;
-  quietly([&] { streams_.detach_all(); });
-  quietly([&] {
-    for (const pq_graph_pool graph : graphs_.releasable()) release_graph(graph, PQ_NO_STREAM);
-  });
-  if (wind_down(held)) return true;
-  // This must not unlock: the thread that frees the last block deletes the pool.
-  quietly([&] {
-    blocks_.sweep_caches(sweep::everything);
-    order_.refresh(trim_patience);
-    memory_.release(0);
-  });
-  return false;
 }
 
 }  // namespace pagequilt::core

@@ -20,7 +20,7 @@
 namespace pagequilt::core {
 
 /// One device's pool: the locking, and the steps of each call of pagequilt.h. The fast path is
-/// here; the rest of allocating is in pool_allocate.cpp, and of freeing in pool_free.cpp.
+/// here; the slow paths are in pool_allocate.cpp, pool_free.cpp and pool_release.cpp.
 class pool {
  public:
   /// Blocks up to this come from a stream's cache and from small pages. A higher figure widens
@@ -73,6 +73,9 @@ class pool {
   void validate();
 
  private:
+  /// After close(), a pool lingers until its last block is freed. While one thread is draining it,
+  /// no other may conclude that it can be deleted.
+  enum class state : std::uint8_t { open, draining, lingering };
   using guard = std::unique_lock<std::mutex>;
 
   template <class Use>
@@ -119,15 +122,17 @@ class pool {
   static void pause(guard& held);
   [[nodiscard]] std::chrono::steady_clock::time_point patience_ends() const;
   void release_idle(guard& held, std::uint64_t keep);
-  /// Gives back all that it can, and says whether no block is live.
+  /// Unlocks to free the segments that an area has given up. Returns the last failure, if any.
+  pq_result free_segments(guard& held);
+  /// Gives back all that it can within its patience.
+  void drain(guard& held) noexcept;
+  /// Drains a lingering pool if no block is live, and says so.
   bool wind_down(guard& held);
   pq_pool_stats count();
 
   os::process_mark process_;
   driver driver_;
   mode_choice mode_;
-  /// Keeps a capture from beginning during a fence. Taken before `mutex_`.
-  std::mutex fence_mutex_;
   /// Guards everything below. On its own cache line, away from what the fast path reads.
   alignas(64) std::mutex mutex_;
   stream_order order_;
@@ -140,7 +145,7 @@ class pool {
   std::vector<dependency> after_;
   pq_pressure_callback pressure_callback_ = nullptr;
   void* pressure_context_ = nullptr;
-  bool closed_ = false;
+  state state_ = state::open;
 };
 
 }  // namespace pagequilt::core

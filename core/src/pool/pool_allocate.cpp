@@ -63,6 +63,7 @@ shortage pool::describe_shortage(const demand& asked, std::size_t bytes) {
                  .releasable = memory_.usage().releasable,
                  .fits_later = memory_.would_fit_later(asked),
                  .driver_total = driver_.info().total_bytes};
+  facts.unadopted_capture = graphs_.unadopted();
   if (asked.refused) {
     facts.refusal = asked.refused->result;
     facts.refused_addresses = asked.refused->of_addresses;
@@ -107,10 +108,17 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
   std::optional<std::chrono::steady_clock::time_point> deadline;
   for (int pressure_calls = 0;;) {
     if (void* made = try_allocate(asked, bytes, stream)) return made;
+    if (memory_.has_to_free()) {
+      const pq_result freeing = free_segments(held);
+      if (!failed(freeing) || freeing.status == PQ_ERROR_CAPTURE) continue;
+      asked.refused = refusal{freeing, 0};
+      throw explain(describe_shortage(asked, bytes));
+    }
     if (!std::exchange(asked.fenced, true) && (fence(held) || asked.within_slack)) continue;
     const shortage facts = describe_shortage(asked, bytes);
     if (!deadline) deadline = patience_ends();
-    if (cause_of(facts) == PQ_OOM_PENDING_FREES && std::chrono::steady_clock::now() < *deadline) {
+    const bool hopeful = cause_of(facts) == PQ_OOM_PENDING_FREES || memory_.context().freeing != 0;
+    if (hopeful && std::chrono::steady_clock::now() < *deadline) {
       pause(held);
     } else if (pressure_calls++ < most_pressure_calls && call_pressure_callback(held, bytes)) {
       asked = fresh;

@@ -86,30 +86,28 @@ bool pool::free(void* address, pq_stream stream) {
     blocks_.settle(on);
     free_block(blocks_.find(address), on, stream);
   }
-  return closed_ && wind_down(held);
+  return wind_down(held);
 }
 
 void pool::record_stream(void* address, pq_stream stream) {
   if (address == nullptr) return;
   const guard held = enter();
   block& used = blocks_.find(address);
-  if (stream == PQ_NO_STREAM) {
+  stream = explicit_handle(stream);
+  const bool named = stream != PQ_NO_STREAM;
+  const borrower* attached = named ? streams_.attached(stream) : nullptr;
+  const bool ask = named && (attached == nullptr || order_.capture_open());
+  const borrower* captured = ask ? graphs_.capturing(stream) : nullptr;
+  if (captured != nullptr) add_once(used.graphs, captured->graph);
+  // An unattached stream may get more work until the free, and may be gone by then.
+  if (attached != nullptr) {
+    add_once(used.users, attached->line);
+  } else if (named && captured == nullptr) {
+    add_once(used.users, &order_.whole_device(streams_.device_of(stream)));
+  } else {
     for (const int device : memory_.context().accessors) {
       add_once(used.users, &order_.whole_device(device));
     }
-    return;
-  }
-  stream = explicit_handle(stream);
-  const borrower* attached = streams_.attached(stream);
-  const borrower* captured =
-      attached == nullptr || order_.capture_open() ? graphs_.capturing(stream) : nullptr;
-  if (captured != nullptr) add_once(used.graphs, captured->graph);
-  if (attached != nullptr) {
-    add_once(used.users, attached->line);
-  } else {
-    // The stream may be gone by the time of the free, and may get more work until then.
-    const int device = captured != nullptr ? driver_.device() : streams_.device_of(stream);
-    add_once(used.users, &order_.whole_device(device));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "driver/capture_census.hpp"
 #include "support/on_exit.hpp"
 
 namespace pagequilt::core {
@@ -114,14 +115,19 @@ dependency stream_order::publish(const dependency& of_cache) {
   return of_cache;
 }
 
-bool stream_order::record_unasked(timeline& line) {
+bool stream_order::recordable(const timeline& line) const {
   if (capture_open_) return false;
+  if (line.type != kind::whole_device) return line.type == kind::attached;
+  return driver_.has(PQ_CAP_DEVICE_EVENTS) && !announced_capture::any();
+}
+
+bool stream_order::record_beside_captures(timeline& line) {
   if (line.type == kind::whole_device) {
-    if (!driver_.has(PQ_CAP_DEVICE_EVENTS)) return false;
-    record(line, false);
-    return true;
+    const device_wide_permit permit;
+    if (permit) record(line, false);
+    return static_cast<bool>(permit);
   }
-  if (line.type != kind::attached || capturing(line)) return false;
+  if (capturing(line)) return false;
   record(line, false);
   if (!capturing(line)) return true;
   // Another thread began to capture the stream unannounced, so the event may be part of that
@@ -130,6 +136,15 @@ bool stream_order::record_unasked(timeline& line) {
   line.marks.pop_back();
   line.defer();
   return false;
+}
+
+bool stream_order::record_unasked(timeline& line) {
+  try {
+    return recordable(line) && record_beside_captures(line);
+  } catch (const error& why) {
+    if (why.status() == PQ_ERROR_CONTEXT_LOST) throw;
+    return false;  // The caller did not ask for this event, and a later call tries again.
+  }
 }
 
 dependency stream_order::mark_or_defer(timeline& line) {
@@ -209,6 +224,12 @@ void stream_order::refresh(std::chrono::microseconds patience) {
 
 bool stream_order::all_finished() const { return std::ranges::all_of(timelines_, run_out); }
 
+bool stream_order::may_finish_more() const {
+  return std::ranges::any_of(timelines_, [&](const timeline& line) {
+    return !line.marks.empty() || (line.uncovered() && recordable(line));
+  });
+}
+
 bool stream_order::needs_fence() const {
   return !capture_open_ && !driver_.has(PQ_CAP_DEVICE_EVENTS) &&
          std::ranges::any_of(devices_, [](const auto& each) { return each.second->uncovered(); });
@@ -224,11 +245,6 @@ std::vector<dependency> stream_order::unfenced() {
     due.push_back({line, line->recorded});
   }
   return due;
-}
-
-void stream_order::fence(const dependency& of_device) const {
-  const relaxed_capture relaxed(driver_);
-  check(driver_.call_on(of_device.on->device, &table::device_synchronize));
 }
 
 void stream_order::fenced(const dependency& of_device) {

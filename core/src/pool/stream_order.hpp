@@ -53,13 +53,13 @@ class stream_order {
   /// moment to pass a new event, so this polls for up to `patience` on streams that may be idle.
   void refresh(std::chrono::microseconds patience);
   [[nodiscard]] bool all_finished() const;
+  /// Whether refreshing can still teach anything.
+  [[nodiscard]] bool may_finish_more() const;
 
   /// On a backend without device-wide events, only a fence can finish stream-less frees.
   [[nodiscard]] bool needs_fence() const;
   /// What a fence of each device would finish.
   std::vector<dependency> unfenced();
-  /// Blocks until the device is idle. Needs no lock, but no capture may begin meanwhile.
-  void fence(const dependency& of_device) const;
   static void fenced(const dependency& of_device);
 
   [[nodiscard]] std::uint64_t waits() const { return waits_; }
@@ -67,7 +67,10 @@ class stream_order {
  private:
   pq_event take_event(int device);
   dependency record(timeline& line, bool replace_newest);
-  /// False if a capture stands in the way.
+  /// Whether the stream may be given an event during a call that does not name it.
+  [[nodiscard]] bool recordable(const timeline& line) const;
+  bool record_beside_captures(timeline& line);
+  /// False if a capture stands in the way, or the driver refuses.
   bool record_unasked(timeline& line);
   bool capturing(const timeline& line);
   bool may_break_capture(const timeline& line);

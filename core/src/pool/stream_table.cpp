@@ -28,13 +28,13 @@ stream_table::stream_table(driver& calls, stream_order& order, block_table& bloc
       stream_less_(blocks.new_borrower()),
       retire_at_(streams_between_retirements) {}
 
-void stream_table::set_gate(borrower& cached, pq_stream stream) {
+void stream_table::set_gate(borrower& cached, pq_stream stream) const {
   const std::lock_guard lock(cached.lock);
   cached.fast_for = fast_allowed_ ? stream : nullptr;
 }
 
 void stream_table::allow_fast_path(bool allowed) {
-  if (std::exchange(fast_allowed_, allowed) == allowed) return;
+  if (closed_ || std::exchange(fast_allowed_, allowed) == allowed) return;
   for (const auto& [stream, each] : attached_) set_gate(*each.cache, stream);
 }
 
@@ -145,42 +145,44 @@ void stream_table::detach(pq_stream stream) {
   }
 }
 
+void stream_table::forget(pq_stream stream) {
+  borrower& gone = *attached_.at(stream).cache;
+  for (auto& place : std::span(fast_).subspan(fast_slot(stream), fast_probes)) {
+    if (place == &gone) place = nullptr;
+  }
+  // The stream may get more work before a block that it uses is freed.
+  blocks_.replace_user(*gone.line, order_.whole_device(gone.line->device));
+  attached_.erase(stream);
+  retire(gone);
+}
+
 void stream_table::end_attachment(pq_stream stream) {
   borrower& gone = *attached_.at(stream).cache;
   timeline& line = *gone.line;
   set_gate(gone, nullptr);
   on_exit reopen([&] { set_gate(gone, stream); });
   blocks_.settle(gone);
-  if (line.uncovered() || blocks_.has_user(line)) {
+  if (line.uncovered()) {
     if (driver_.capture_of(stream)) {
       throw error(PQ_ERROR_CAPTURE, "a stream cannot be detached while it is being captured");
     }
-    const dependency last = line.defer();
     order_.mark(line);
-    blocks_.replace_user(line, last);
   }
   reopen.dismiss();
-  for (auto& place : std::span(fast_).subspan(fast_slot(stream), fast_probes)) {
-    if (place == &gone) place = nullptr;
-  }
-  attached_.erase(stream);
-  retire(gone);
+  forget(stream);
 }
 
 void stream_table::detach_all() {
   allow_fast_path(false);
+  closed_ = true;
   std::vector<pq_stream> streams;
   for (const auto& [stream, each] : attached_) {
     if (stream != driver_.info().legacy_stream) streams.push_back(stream);
   }
   for (pq_stream stream : streams) {
     quietly([&] { end_attachment(stream); });
-    if (!attached_.contains(stream)) continue;
-    // No event could be recorded, and the stream may go now: its memory stays unfinished.
-    borrower& stuck = *attached_.at(stream).cache;
-    blocks_.replace_user(*stuck.line, stuck.line->defer());
-    attached_.erase(stream);
-    retire(stuck);
+    // If no event could be recorded, the stream's memory stays unfinished for good.
+    if (attached_.contains(stream)) forget(stream);
   }
 }
 

@@ -46,7 +46,7 @@ class stream_table {
 
   void attach(pq_stream stream);
   void detach(pq_stream stream);
-  /// Lets go of every stream but the legacy one, which outlives any pool.
+  /// Ends the fast path for good, and lets go of every stream but the legacy one.
   void detach_all();
 
  private:
@@ -64,10 +64,11 @@ class stream_table {
   borrower& add(pq_stream stream, int device, timeline::kind type);
   borrower& add_attached(pq_stream stream, int device);
   void end_attachment(pq_stream stream);
+  void forget(pq_stream stream);
   void retire(borrower& gone);
   /// A destroyed stream cannot be told from a quiet one, so the quiet ones go from time to time.
   void retire_quiet_streams();
-  void set_gate(borrower& cached, pq_stream stream);
+  void set_gate(borrower& cached, pq_stream stream) const;
 
   /// An attached stream that finds no place here takes the slow path.
   std::array<std::atomic<borrower*>, (1 << fast_bits) + fast_probes> fast_{};
@@ -75,6 +76,7 @@ class stream_table {
   stream_order& order_;
   block_table& blocks_;
   bool fast_allowed_ = true;
+  bool closed_ = false;
   borrower& stream_less_;
   std::unordered_map<pq_stream, attachment> attached_;
   /// By stream id, or by identity() on a backend without ids.

@@ -116,7 +116,7 @@ config::config() : pool(sized<pq_pool_options>()) {
   pool.limit_bytes = PQ_NO_LIMIT;
   pool.slack_percent = 2;
   pool.mode = PQ_MODE_AUTO;
-  pool.patience_ms = 1000;
+  pool.patience_ms = 5000;
   pool.moves = 1;
   pool.stream_waits = 1;
 }

@@ -1,0 +1,34 @@
+// A call that concerns the whole device breaks every capture on it, also one that was announced
+// to another pool. So announced captures are counted for the whole process.
+#pragma once
+
+#include <shared_mutex>
+
+namespace pagequilt::core {
+
+/// Counts one capture while it lives.
+class announced_capture {
+ public:
+  announced_capture();
+  announced_capture(const announced_capture&) = delete;
+  announced_capture& operator=(const announced_capture&) = delete;
+  ~announced_capture();
+
+  static bool any();
+  /// Returns once the device-wide calls that began before an announcement are over. That can take
+  /// as long as the device's queued work, so hold no lock.
+  static void outwait_device_wide_calls();
+};
+
+/// Hold it for the length of a device-wide call, and make the call only if it converts to true.
+class [[nodiscard]] device_wide_permit {
+ public:
+  device_wide_permit();
+  explicit operator bool() const { return granted_; }
+
+ private:
+  std::shared_lock<std::shared_mutex> lock_;
+  bool granted_;
+};
+
+}  // namespace pagequilt::core

@@ -1,0 +1,130 @@
+// Giving memory back to the driver. Whatever can block on the device happens here, unlocked: a
+// stalled collective may need another thread to get through the pool first.
+#include <thread>
+
+#include "driver/capture_census.hpp"
+#include "pool/pool.hpp"
+#include "support/on_exit.hpp"
+
+namespace pagequilt::core {
+namespace {
+
+/// How long a trim lets idle streams take to pass their last events.
+constexpr std::chrono::milliseconds trim_patience{10};
+
+template <class Action>
+void unlocked(std::unique_lock<std::mutex>& held, Action action) {
+  held.unlock();
+  const on_exit relock([&] { held.lock(); });
+  action();
+}
+
+}  // namespace
+
+void pool::pause(guard& held) {
+  unlocked(held, [] { std::this_thread::sleep_for(std::chrono::microseconds(100)); });
+}
+
+std::chrono::steady_clock::time_point pool::patience_ends() const {
+  return std::chrono::steady_clock::now() +
+         std::chrono::milliseconds(memory_.options().patience_ms);
+}
+
+bool pool::fence(guard& held) {
+  if (!order_.needs_fence()) return false;
+  const device_wide_permit permit;
+  if (!permit) return false;
+  for (const dependency& due : order_.unfenced()) {
+    const int device = due.on->device;
+    unlocked(held, [&] {
+      const relaxed_capture relaxed(driver_);
+      check(driver_.call_on(device, &table::device_synchronize));
+    });
+    stream_order::fenced(due);
+  }
+  return true;
+}
+
+pq_result pool::free_segments(guard& held) {
+  pq_result outcome{};
+  while (const auto segment = memory_.next_to_free()) {
+    pq_result result{PQ_ERROR_CAPTURE, 0, "freeing a segment during a capture"};
+    const on_exit account([&] { memory_.finish_freeing(*segment, !failed(result)); });
+    if (const device_wide_permit permit; permit) {
+      unlocked(held, [&] {
+        const relaxed_capture relaxed(driver_);
+        result = driver_.call(&table::memory_free, to_pointer(segment->base));
+      });
+    }
+    if (failed(result)) outcome = result;
+  }
+  return outcome;
+}
+
+void pool::release_idle(guard& held, std::uint64_t keep) {
+  if (memory_.context().held <= keep && keep != 0) return;
+  fence(held);
+  blocks_.sweep_caches(sweep::everything);
+  order_.refresh(trim_patience);
+  memory_.release(keep);
+  free_segments(held);
+  memory_.reset_high_water();
+  blocks_.reset_high_water();
+}
+
+void pool::trim(std::uint64_t keep) {
+  guard held = enter();
+  release_idle(held, keep);
+}
+
+void pool::set_limit(std::uint64_t bytes) {
+  guard held = enter();
+  memory_.set_limit(bytes);
+  release_idle(held, bytes);
+}
+
+void pool::drain(guard& held) noexcept {
+  quietly([&] {
+    for (const pq_graph_pool graph : graphs_.releasable()) release_graph(graph, PQ_NO_STREAM);
+  });
+  dependency device_idle;
+  quietly([&] {
+    blocks_.sweep_caches(sweep::everything);
+    // Freeing a segment waits for all of the device's work, however long that takes.
+    if (mode_.mode == PQ_MODE_PLAIN && memory_.context().held != 0) {
+      device_idle = order_.whole_device(driver_.device()).defer();
+    }
+    const auto deadline = patience_ends();
+    fence(held);
+    order_.refresh(trim_patience);
+    while (order_.may_finish_more() && std::chrono::steady_clock::now() < deadline) {
+      pause(held);
+      order_.refresh({});
+    }
+  });
+  if (!device_idle.finished()) return;
+  quietly([&] {
+    memory_.release(0);
+    free_segments(held);
+  });
+}
+
+bool pool::wind_down(guard& held) {
+  if (state_ != state::lingering || blocks_.any_live()) return false;
+  state_ = state::draining;
+  quietly([&] { fixed_.unfix_all(); });
+  drain(held);
+  return true;
+}
+
+bool pool::close() noexcept {
+  if (process_.forked()) return false;
+  guard held(mutex_);
+  state_ = state::draining;
+  quietly([&] { streams_.detach_all(); });
+  if (blocks_.any_live()) drain(held);
+  state_ = state::lingering;
+  return wind_down(held);
+}
+
+}  // namespace pagequilt::core
