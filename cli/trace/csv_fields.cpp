@@ -42,6 +42,20 @@ std::optional<std::uint64_t> grouped(std::string_view text, std::string_view sep
   return digits_only(digits);
 }
 
+/// "5.24288000e+08", but only if every digit is written out: a spreadsheet rounds the others away.
+std::optional<std::uint64_t> scientific(std::string_view text, std::size_t marker) {
+  std::string_view power = text.substr(marker + 1);
+  if (power.starts_with('+')) power.remove_prefix(1);
+  const auto exponent = digits_only(power);
+  if (!exponent || marker < 2 || (text[1] != '.' && text[1] != ',')) return std::nullopt;
+  const std::string_view decimals = text.substr(2, marker - 2);
+  if (*exponent > decimals.size() ||
+      decimals.find_first_not_of('0', *exponent) != std::string_view::npos) {
+    return std::nullopt;
+  }
+  return digits_only(std::string(1, text[0]).append(decimals.substr(0, *exponent)));
+}
+
 }  // namespace
 
 bool split_row(std::string_view row, char delimiter, std::vector<std::string>& fields) {
@@ -63,6 +77,9 @@ bool split_row(std::string_view row, char delimiter, std::vector<std::string>& f
 std::optional<std::uint64_t> whole_number(std::string_view text, char delimiter) {
   if (const auto plain = digits_only(text)) return plain;
   if (text.starts_with("0x")) return digits_only(text.substr(2), 16);
+  if (const std::size_t marker = text.find('e'); marker != std::string_view::npos) {
+    return scientific(text, marker);
+  }
   for (const std::string_view zeros : {".0"sv, ".00"sv, ",0"sv, ",00"sv}) {
     if (!text.ends_with(zeros)) continue;
     text.remove_suffix(zeros.size());
