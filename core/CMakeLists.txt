@@ -6,6 +6,7 @@ add_library(pagequilt_core OBJECT
   src/driver/capture_census.cpp
   src/driver/driver.cpp
   src/driver/opened_backend.cpp
+  src/os/huge_pages.cpp
   src/os/process.cpp
   src/os/shared_library.cpp
   src/pool/area.cpp

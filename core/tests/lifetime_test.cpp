@@ -144,7 +144,7 @@ TEST(a_lingering_pool, goes_with_its_last_block_also_after_a_capture_has_ended) 
   EXPECT_EQ(host.free_bytes(), host.info().total_bytes);
 }
 
-TEST(lost_context, is_reported_by_every_call_and_no_fallback_follows) {
+TEST(lost_context, fails_every_allocation_with_no_fallback_and_lets_blocks_go) {
   static const table host = backend("host").table();
   static bool unloaded = false;
   table fading = host;
@@ -160,7 +160,7 @@ TEST(lost_context, is_reported_by_every_call_and_no_fallback_follows) {
   EXPECT_EQ(failure_of([&] { buffer(from, gib, nullptr); }).vendor_code(), 4);
   const std::uint64_t calls = from.stats().driver_calls;
   EXPECT_EQ(failure_of([&] { buffer(from, kib, nullptr); }).status(), PQ_ERROR_CONTEXT_LOST);
-  EXPECT_EQ(pq_free(from.get(), block, nullptr), PQ_ERROR_CONTEXT_LOST);
+  EXPECT_EQ(pq_free(from.get(), block, nullptr), PQ_SUCCESS);
   EXPECT_EQ(from.stats().driver_calls, calls);
 }
 

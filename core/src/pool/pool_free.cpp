@@ -80,11 +80,19 @@ void pool::free_block(block& freed, borrower& on, pq_stream stream) {
 bool pool::free(void* address, pq_stream stream) {
   if (address == nullptr) return false;
   guard held = lock();
-  driver_.require_alive();
-  borrower& on = resolve(stream, records_at_free());
-  if (!free_into_cache(on, address)) {
-    blocks_.settle(on);
-    free_block(blocks_.find(address), on, stream);
+  try {
+    driver_.require_alive();
+    borrower& on = resolve(stream, records_at_free());
+    if (!free_into_cache(on, address)) {
+      blocks_.settle(on);
+      free_block(blocks_.find(address), on, stream);
+    }
+  } catch (const error& why) {
+    if (why.status() != PQ_ERROR_CONTEXT_LOST) throw;
+    // Nothing will be allocated again, so there is no order to keep.
+    const block& gone = blocks_.find(address);
+    gone.addresses.origin->owner->give(gone.addresses);
+    blocks_.remove(gone);
   }
   return wind_down(held);
 }

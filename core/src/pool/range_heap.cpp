@@ -15,7 +15,7 @@ void join(range* before, range* after) {
 }  // namespace
 
 void range_heap::grow() {
-  constexpr std::size_t most_doublings = 7;
+  constexpr std::size_t most_doublings = 10;  // To one huge page.
   const std::size_t nodes = std::size_t{32} << std::min(chunks_.size(), most_doublings);
   auto& chunk = chunks_.emplace_back(nodes);
   std::for_each(chunk.rbegin(), chunk.rend(), [&](range& node) { recycle(&node); });

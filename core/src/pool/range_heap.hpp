@@ -131,7 +131,7 @@ class range_heap {
   range_index starts_;
   range_index ends_;
   std::size_t bytes_ = 0;
-  std::vector<std::vector<range>> chunks_;
+  std::vector<std::vector<range, os::table_allocator<range>>> chunks_;
 };
 
 }  // namespace pagequilt::core

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "os/huge_pages.hpp"
 #include "pool/range.hpp"
 
 namespace pagequilt::core {
@@ -77,7 +78,9 @@ class range_index {
     *this = std::move(larger);
   }
 
-  std::vector<range*> buckets_ = std::vector<range*>(std::size_t{1} << first_bits);
+  using bucket_table = std::vector<range*, os::table_allocator<range*>>;
+
+  bucket_table buckets_ = bucket_table(std::size_t{1} << first_bits);
   unsigned shift_ = 64 - first_bits;
   std::size_t size_ = 0;
   std::size_t capacity_ = (std::size_t{1} << first_bits) / buckets_per_range;
