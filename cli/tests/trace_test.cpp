@@ -112,7 +112,8 @@ TEST(numbers, that_could_mean_two_things_are_refused) {
   EXPECT_EQ(cli::whole_number("1,000", ','), 1000U);
   EXPECT_EQ(cli::whole_number("5.242880000e+08", ','), 524'288'000U);
   EXPECT_EQ(cli::whole_number("1.024", ';'), 1024U);
-  for (const char* text : {"1.000", "1,000", "1.5", "12,34", "0.512", "1.2345", "5.24288e+08", "1.25e1", "e"}) {
+  for (const char* text :
+       {"1.000", "1,000", "1.5", "12,34", "0.512", "1.2345", "5.24288e+08", "1.25e1", "e"}) {
     EXPECT_EQ(cli::whole_number(text, ';'), std::nullopt) << text;
   }
   EXPECT_EQ(cli::whole_number("1.024", ','), std::nullopt);

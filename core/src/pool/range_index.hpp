@@ -62,8 +62,12 @@ class range_index {
 
  private:
   static constexpr unsigned first_bits = 6;
-  /// A chain longer than one costs a mispredicted branch, so most buckets stay empty.
-  static constexpr std::size_t buckets_per_range = 4;
+
+  /// A chain longer than one costs a mispredicted branch, so most buckets stay empty while that
+  /// takes little memory.
+  static constexpr std::size_t capacity_of(std::size_t buckets) {
+    return buckets / (buckets <= (1 << 16) ? 8 : 4);
+  }
 
   [[nodiscard]] std::size_t bucket(std::uintptr_t address) const {
     return (address / range_unit * 0x9E3779B97F4A7C15ULL) >> shift_;
@@ -73,7 +77,7 @@ class range_index {
     range_index larger;
     larger.buckets_.assign(buckets_.size() * 2, nullptr);
     larger.shift_ = shift_ - 1;
-    larger.capacity_ = capacity_ * 2;
+    larger.capacity_ = capacity_of(larger.buckets_.size());
     for_each([&](range* node) { larger.insert(node); });
     *this = std::move(larger);
   }
@@ -83,7 +87,7 @@ class range_index {
   bucket_table buckets_ = bucket_table(std::size_t{1} << first_bits);
   unsigned shift_ = 64 - first_bits;
   std::size_t size_ = 0;
-  std::size_t capacity_ = (std::size_t{1} << first_bits) / buckets_per_range;
+  std::size_t capacity_ = capacity_of(buckets_.size());
 };
 
 }  // namespace pagequilt::core

@@ -9,8 +9,8 @@
 
 namespace pagequilt::core {
 
-/// Free ranges by size, with constant-time search: the two-level segregated fit of TLSF. Written
-/// without data-dependent branches, because sizes arrive in no order that a CPU can predict.
+/// Free ranges by size, with constant-time search: the segregated fit of TLSF, with a bitmap short
+/// enough to scan.
 class size_bins {
  public:
   /// Sizes are below 2 to this power.
@@ -50,18 +50,14 @@ class size_bins {
     *node->link = node->next;
     node->next->link = node->link;
     const std::uint32_t bin = node->bin;
-    std::uint64_t& word = words_[bin / 64];
-    word &= ~(static_cast<std::uint64_t>(heads_[bin] == &end_) << (bin % 64));
-    summary_ &= ~(static_cast<std::uint64_t>(word == 0) << (bin / 64));
+    words_[bin / 64] &= ~(static_cast<std::uint64_t>(heads_[bin] == &end_) << (bin % 64));
   }
 
   /// The first range in `bin` or above; one of size zero if there is none.
   [[nodiscard]] range* first_from(std::uint32_t bin) const noexcept {
-    const std::uint32_t own = bin / 64;
-    const std::uint64_t from_bin = ~std::uint64_t{0} << (bin % 64);
-    const auto skip = static_cast<std::uint32_t>((words_[own] & from_bin) == 0);
-    const std::uint32_t word = own + skip + std::countr_zero(summary_ >> (own + skip));
-    const std::uint64_t bits = words_[word] & (from_bin | -std::uint64_t{skip});
+    std::uint32_t word = bin / 64;
+    std::uint64_t bits = words_[word] & (~std::uint64_t{0} << (bin % 64));
+    while (bits == 0) bits = words_[++word];
     return heads_[word * 64 + std::countr_zero(bits)];
   }
 
@@ -78,14 +74,10 @@ class size_bins {
   }
 
  private:
-  void set_bit(std::uint32_t bin) noexcept {
-    words_[bin / 64] |= std::uint64_t{1} << (bin % 64);
-    summary_ |= std::uint64_t{1} << (bin / 64);
-  }
+  void set_bit(std::uint32_t bin) noexcept { words_[bin / 64] |= std::uint64_t{1} << (bin % 64); }
 
   /// Ends every chain. Its own bin always counts as occupied, so a search always ends.
   range end_{};
-  std::uint64_t summary_ = 0;
   std::array<std::uint64_t, count / 64> words_{};
   std::array<range*, count> heads_{};
 };
