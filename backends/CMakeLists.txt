@@ -1,4 +1,4 @@
-# libpagequilt embeds the host backend.
+# libpagequilt embeds the host backend and the faults wrapper.
 add_library(pagequilt_host OBJECT
   host/address_space.cpp
   host/executor.cpp
@@ -7,6 +7,9 @@ add_library(pagequilt_host OBJECT
   host/physical_memory.cpp
   host/scheduler.cpp)
 target_link_libraries(pagequilt_host PRIVATE pagequilt_headers Threads::Threads)
+
+add_library(pagequilt_faults OBJECT faults/faults_backend.cpp faults/profiles.cpp)
+target_link_libraries(pagequilt_faults PRIVATE pagequilt_headers)
 
 # Plug-ins go to pagequilt/ beside the library, which is where it looks for them.
 add_custom_target(pagequilt_plugins)

@@ -1,4 +1,5 @@
 find_package(benchmark REQUIRED)
+find_package(fmt REQUIRED)
 
 # The peers, where the machine can build them.
 add_library(pagequilt_peers INTERFACE)
@@ -15,3 +16,10 @@ target_link_libraries(traces_bench PRIVATE pagequilt_replay pagequilt_peers)
 add_executable(operations_bench operations_bench.cpp)
 target_link_libraries(operations_bench
   PRIVATE pagequilt::pagequilt pagequilt_peers benchmark::benchmark)
+
+# It means nothing without a GPU and its peer.
+if(PAGEQUILT_HAS_NVCC)
+  add_executable(staging_bench staging_bench.cpp)
+  target_link_libraries(staging_bench
+    PRIVATE pagequilt::pagequilt pagequilt_peers fmt::fmt-header-only)
+endif()

@@ -14,6 +14,7 @@
 
 #include "busy_work.hpp"
 #include "contenders.hpp"
+#include "timing.hpp"
 #include "trace/csv_trace.hpp"
 
 namespace pagequilt::bench {
@@ -85,11 +86,6 @@ struct figures {
   std::optional<std::uint64_t> second_moves;
   std::optional<std::uint64_t> second_calls;
 };
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 /// The largest drop in the driver's free memory over one pass, as a multiple of peak live bytes.
 template <class Allocator, class... Options>

@@ -13,7 +13,9 @@ add_library(pagequilt_replay STATIC
 target_include_directories(pagequilt_replay PUBLIC .)
 target_link_libraries(pagequilt_replay PUBLIC pagequilt::pagequilt fmt::fmt-header-only ZLIB::ZLIB)
 
-add_executable(pagequilt_cli command.cpp main.cpp progress.cpp replay/replay_command.cpp)
+add_executable(pagequilt_cli
+  command.cpp main.cpp progress.cpp replay/replay_command.cpp stage/round_trip.cpp
+  stage/stage_command.cpp)
 target_link_libraries(pagequilt_cli
   PRIVATE pagequilt_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(pagequilt_cli PROPERTIES OUTPUT_NAME pagequilt)

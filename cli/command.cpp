@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
@@ -14,17 +15,23 @@ std::string default_backend() {
   return name.data();
 }
 
-backend open_backend(const std::string& name, std::string& fallback_reason) {
+backend open_backend(const std::string& name, const std::string& settings,
+                     std::string& fallback_reason) {
   try {
-    return backend(name);
+    return backend(name, settings);
   } catch (const error& why) {
     if (name != "auto" || why.status() != PQ_ERROR_UNAVAILABLE) throw;
     fallback_reason = why.what();
-    return backend("host");
+    return backend("host", settings);
   }
 }
 
 }  // namespace
+
+std::string list_option(const std::string& key, std::string items) {
+  std::ranges::replace_if(items, [](char c) { return c == ',' || c == ';'; }, '+');
+  return key + "=" + items;
+}
 
 std::string summary_line(const std::string& label, const std::string& text) {
   return fmt::format("{:<11}{}\n", label, text);
@@ -33,13 +40,10 @@ std::string summary_line(const std::string& label, const std::string& text) {
 device open_device(const common_flags& flags, outcome& result) {
   const std::string name = flags.backend ? *flags.backend : default_backend();
   result.fields["backend"] = name;
-  if (flags.profile) {
-    throw error(
-        PQ_ERROR_INVALID_ARGUMENT,
-        fmt::format("unknown profile '{}': this build has no fault profiles", *flags.profile));
-  }
+  const std::string settings = flags.profile ? list_option("profile", *flags.profile) : "";
+  if (flags.profile) result.fields["profile"] = *flags.profile;
   std::string fallback_reason;
-  const backend opened = open_backend(name, fallback_reason);
+  const backend opened = open_backend(name, settings, fallback_reason);
   result.fields["backend"] = opened.name();
   device found(opened, flags.device);
   const bool simulated = found.has(PQ_CAP_SIMULATED);

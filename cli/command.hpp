@@ -39,6 +39,9 @@ struct outcome {
 /// to the host backend, and says why.
 device open_device(const common_flags& flags, outcome& result);
 
+/// The library's option for a flag's list: "a,b" becomes "key=a+b".
+std::string list_option(const std::string& key, std::string items);
+
 /// One aligned line of a summary.
 std::string summary_line(const std::string& label, const std::string& text);
 

@@ -6,6 +6,7 @@
 
 #include "command.hpp"
 #include "replay/replay_command.hpp"
+#include "stage/stage_command.hpp"
 #include "trace/bad_input.hpp"
 
 namespace pagequilt::cli {
@@ -43,6 +44,15 @@ void add_replay(CLI::App& app, common_flags& common, replay_flags& flags, outcom
   command.callback([&] { run_replay(common, flags, result); });
 }
 
+void add_stage(CLI::App& app, common_flags& common, stage_flags& flags, outcome& result) {
+  CLI::App& command =
+      add_command(app, "stage", "Get a pinned buffer, and send data through it", common);
+  command.add_option("SIZE", flags.size, "2GiB, 2G, 1.5GB, ...")->required();
+  add_text(command, "--min", flags.min, "SIZE", "Accept a buffer as small as this");
+  add_text(command, "--allow", flags.allow, "pieces,pageable", "Further rungs to fall back to");
+  command.callback([&] { run_stage(common, flags, result); });
+}
+
 exit_status status_of(const error& why) {
   switch (why.status()) {
     case PQ_ERROR_INVALID_ARGUMENT:
@@ -78,8 +88,10 @@ int run(std::span<char*> arguments) {
   app.require_subcommand(1);
   common_flags common;
   replay_flags replay;
+  stage_flags stage;
   outcome result;
   add_replay(app, common, replay, result);
+  add_stage(app, common, stage, result);
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
   } catch (const CLI::Success& request) {

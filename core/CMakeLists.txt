@@ -2,11 +2,16 @@ add_library(pagequilt_core OBJECT
   src/api/backend_api.cpp
   src/api/general_api.cpp
   src/api/pool_api.cpp
+  src/api/staging_api.cpp
+  src/api/transfer_api.cpp
   src/diagnosis/out_of_memory.cpp
   src/driver/capture_census.cpp
   src/driver/driver.cpp
   src/driver/opened_backend.cpp
+  src/os/host.cpp
+  src/os/host_memory.cpp
   src/os/huge_pages.cpp
+  src/os/input_file.cpp
   src/os/process.cpp
   src/os/shared_library.cpp
   src/pool/area.cpp
@@ -29,13 +34,24 @@ add_library(pagequilt_core OBJECT
   src/pool/stream_table.cpp
   src/pool/timeline.cpp
   src/pool/vmm_probe.cpp
+  src/staging/chain.cpp
+  src/staging/host_pool.cpp
+  src/staging/marker_store.cpp
+  src/staging/pinned_memory.cpp
+  src/staging/staging_buffer.cpp
   src/support/config.cpp
-  src/support/text.cpp)
+  src/support/text.cpp
+  src/transfer/crew.cpp
+  src/transfer/engine.cpp
+  src/transfer/job.cpp
+  src/transfer/lane.cpp)
 target_include_directories(pagequilt_core PUBLIC src)
 target_link_libraries(pagequilt_core PUBLIC pagequilt_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(pagequilt_core PRIVATE PAGEQUILT_VERSION="${PROJECT_VERSION}")
 
-add_library(pagequilt SHARED $<TARGET_OBJECTS:pagequilt_core> $<TARGET_OBJECTS:pagequilt_host>)
+set(library_objects $<TARGET_OBJECTS:pagequilt_core> $<TARGET_OBJECTS:pagequilt_host>
+                    $<TARGET_OBJECTS:pagequilt_faults>)
+add_library(pagequilt SHARED ${library_objects})
 add_library(pagequilt::pagequilt ALIAS pagequilt)
 target_link_libraries(pagequilt PUBLIC pagequilt_headers PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The host backend's threads run the library's code, so it is never unloaded.

@@ -20,7 +20,11 @@ std::uint8_t pattern(std::uint64_t line, std::uint64_t offset) {
 }  // namespace
 
 verifier::verifier(const device& on, std::uint64_t page_bytes)
-    : device_(on), page_bytes_(page_bytes), ring_(on) {}
+    : device_(on),
+      page_bytes_(page_bytes),
+      ring_(on, sizeof(cell) * cells_per_batch * batches_in_ring,
+            staging_options("rungs=whole+runtime_pinned+pageable")),
+      cells_(static_cast<cell*>(ring_.data())) {}
 
 template <class Visit>
 void verifier::for_each_stamp(const replayed_block& block, Visit visit) const {
@@ -41,7 +45,7 @@ verifier::cell& verifier::next_cell(const stream& on) {
     if (sealed_.size() == batches_in_ring) compare_oldest();
   }
   open_.done.try_emplace(on.get(), device_);
-  return static_cast<cell*>(ring_.get())[cells_used_++ % (cells_per_batch * batches_in_ring)];
+  return cells_[cells_used_++ % (cells_per_batch * batches_in_ring)];
 }
 
 void verifier::stamp(const replayed_block& block, const stream& on) {

@@ -44,12 +44,6 @@ class verifier {
   static constexpr std::size_t cells_per_batch = std::size_t{1} << 13;
   static constexpr std::size_t batches_in_ring = 16;
 
-  struct pinned_ring : driver_object<&pq_backend_table::host_free> {
-    explicit pinned_ring(const pagequilt::device& on)
-        : driver_object(on, &pq_backend_table::host_allocate,
-                        sizeof(cell) * cells_per_batch * batches_in_ring) {}
-  };
-
   struct expectation {
     const cell* read_back;
     std::uint64_t line;
@@ -71,7 +65,8 @@ class verifier {
 
   device device_;
   std::uint64_t page_bytes_;
-  pinned_ring ring_;
+  staging_buffer ring_;
+  cell* cells_;
   std::uint64_t cells_used_ = 0;
   batch open_;
   std::deque<batch> sealed_;

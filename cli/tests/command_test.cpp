@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "scratch_file.hpp"
+#include "files.hpp"
 
 namespace pagequilt::test {
 namespace {
@@ -127,6 +127,38 @@ TEST(replay_command, gives_each_failure_its_status_and_one_json_object) {
     EXPECT_THAT(done.json()["error"].get<std::string>(), HasSubstr(message));
   }
   EXPECT_EQ(run("replay " + on_host, "PAGEQUILT_CONF=nonsense=1").status, 2);
+}
+
+finished stage(const std::string& arguments) {
+  return run("stage --backend host --json " + arguments);
+}
+
+TEST(stage_command, reports_the_rung_and_every_attempt) {
+  const finished done = stage("'0.3 gib' --profile register-whole-fails,rocm-split-pointers");
+  ASSERT_EQ(done.status, 0) << done.errors;
+  const auto result = done.json();
+  EXPECT_EQ(result["rung"], "segmented");
+  EXPECT_EQ(result["bytes"], 322'122'547);
+  EXPECT_EQ(result["segments"], 2);
+  EXPECT_EQ(result["verified"], true);
+  EXPECT_EQ(result["attempts"][0]["vendor_code"], 1);
+  EXPECT_EQ(result["attempts"][1]["result"], "ok");
+}
+
+TEST(stage_command, lists_the_attempts_of_a_failure_and_takes_further_rungs) {
+  const finished failed = stage("8M --profile pin-nothing --min 4M");
+  EXPECT_EQ(failed.status, 1);
+  EXPECT_EQ(failed.json()["attempts"].size(), 4U);
+  EXPECT_EQ(failed.json()["verified"], false);
+  EXPECT_EQ(stage("8M --profile pin-nothing --allow pieces,pageable").json()["rung"], "pageable");
+  EXPECT_THAT(run("stage 1 --backend host").output, HasSubstr("buffer     1 B, whole, 1 segment"));
+}
+
+TEST(stage_command, refuses_bad_sizes_and_flags) {
+  for (const char* arguments : {"0", "100TiB", "99999999999999999999", "lots", "1M --min 2M",
+                                "1M --min 0", "1M --allow everything", "1M --profile ''"}) {
+    EXPECT_EQ(stage(arguments).status, 2) << arguments;
+  }
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
+#include "files.hpp"
 #include "replay/replayer.hpp"
-#include "scratch_file.hpp"
 #include "support/device_test.hpp"
 
 namespace pagequilt::test {
@@ -33,6 +33,7 @@ TEST(verify, catches_blocks_that_overlap_between_stamps) {
   cli::verifier verifier(host, 32 * mib);
   verifier.stamp({at(block.data(), 0), mib, 2}, queue);
   EXPECT_THROW(verifier.stamp({at(block.data(), kib), kib, 3}, queue), cli::corruption);
+  queue.synchronize();
 }
 
 TEST(verify, passes_tiny_empty_and_handed_over_blocks) {

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "scratch_file.hpp"
+#include "files.hpp"
 #include "trace/csv_fields.hpp"
 #include "trace/csv_trace.hpp"
 

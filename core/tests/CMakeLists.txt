@@ -1,6 +1,5 @@
 # The library's objects as an archive, so that a test can reach inside, or replace one of them.
-add_library(pagequilt_internals STATIC
-  $<TARGET_OBJECTS:pagequilt_core> $<TARGET_OBJECTS:pagequilt_host>)
+add_library(pagequilt_internals STATIC ${library_objects})
 target_include_directories(pagequilt_internals PUBLIC ../src)
 target_link_libraries(pagequilt_internals
   PUBLIC pagequilt_headers Threads::Threads ${CMAKE_DL_LIBS})
@@ -14,11 +13,14 @@ set_target_properties(test_child PROPERTIES CXX_STANDARD 17)
 pagequilt_add_test(core_tests
   SOURCES blocks_test.cpp graphs_test.cpp lifetime_test.cpp options_test.cpp sharing_test.cpp
           shortage_test.cpp streams_test.cpp threads_test.cpp
+          staging/buffer_test.cpp staging/host_pool_test.cpp staging/profiles_test.cpp
+          staging/transfer_test.cpp
   LIBRARIES pagequilt::pagequilt pagequilt_test_support)
 target_compile_definitions(core_tests PRIVATE PAGEQUILT_TEST_CHILD="$<TARGET_FILE:test_child>")
 add_dependencies(core_tests test_child)
 
-pagequilt_add_test(internal_tests SOURCES range_heap_test.cpp LIBRARIES pagequilt_internals)
+pagequilt_add_test(internal_tests SOURCES host_limits_test.cpp range_heap_test.cpp
+  LIBRARIES pagequilt_internals)
 
 add_executable(c_api_test c_api_test.c)
 target_link_libraries(c_api_test PRIVATE pagequilt::pagequilt)
@@ -26,6 +28,6 @@ add_test(NAME c_api COMMAND c_api_test)
 
 if(PAGEQUILT_HAS_NVCC)
   pagequilt_add_test(kernel_tests
-    SOURCES kernels_test.cu
+    SOURCES kernels_test.cu staging/runtime_test.cu
     LIBRARIES pagequilt::pagequilt pagequilt_test_support ${CMAKE_DL_LIBS})
 endif()

@@ -88,6 +88,8 @@ typedef struct pq_device_info {
   /** The vendor's explicit handles for its two kinds of default stream. */
   pq_stream legacy_stream;
   pq_stream per_thread_stream;
+  /** Empty, unless the backend simulates another machine's kernel. */
+  char kernel_release[64];
 } pq_device_info;
 
 /** `NAME.key=value` from the configuration, for the backend called NAME. */

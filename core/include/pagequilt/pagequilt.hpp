@@ -6,5 +6,7 @@
 #include <pagequilt/error.hpp>
 #include <pagequilt/graph_pool.hpp>
 #include <pagequilt/pool.hpp>
+#include <pagequilt/staging.hpp>
 #include <pagequilt/stream.hpp>
+#include <pagequilt/transfer.hpp>
 #include <pagequilt/units.hpp>

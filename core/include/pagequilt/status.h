@@ -29,7 +29,10 @@ typedef enum pq_status {
   /** The host has no memory left for bookkeeping. */
   PQ_ERROR_HOST_MEMORY = 12,
   /** A broken invariant inside pagequilt. */
-  PQ_ERROR_INTERNAL = 13
+  PQ_ERROR_INTERNAL = 13,
+  /** A file could not be read. */
+  PQ_ERROR_IO = 14,
+  PQ_ERROR_CANCELLED = 15
 } pq_status;
 
 #endif

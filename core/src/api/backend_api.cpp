@@ -43,7 +43,7 @@ pq_status pq_backend_open_table(const pq_backend_table* table, const char* setti
   });
 }
 
-void pq_backend_close(pq_backend* backend) { const std::unique_ptr<pq_backend> owned(backend); }
+void pq_backend_close(pq_backend* backend) { destroy(backend); }
 
 const pq_backend_table* pq_backend_get_table(const pq_backend* backend) {
   return backend != nullptr ? &backend->opened->table() : nullptr;

@@ -29,6 +29,12 @@ pq_status guarded(Body body) noexcept {
   }
 }
 
+/// Ends the life of something whose handle the caller owned.
+template <class Object>
+void destroy(Object* gone) {
+  const std::unique_ptr<Object> owned(gone);
+}
+
 [[noreturn]] void throw_null_argument(const char* name);
 
 template <class Pointee>

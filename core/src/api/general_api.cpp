@@ -71,8 +71,10 @@ const char* pq_status_name(pq_status status) {
                              "used after fork",
                              "driver error",
                              "out of host memory",
-                             "internal error"};
-  static_assert(names.size() == PQ_ERROR_INTERNAL + 1);
+                             "internal error",
+                             "read error",
+                             "cancelled"};
+  static_assert(names.size() == PQ_ERROR_CANCELLED + 1);
   const auto index = static_cast<std::size_t>(status);
   return index < names.size() ? names[index] : "unknown status";
 }

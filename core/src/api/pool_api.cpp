@@ -18,8 +18,6 @@ pq_status call(pq_pool* on, Member member, Arguments... arguments) noexcept {
   return guarded([&] { (given(on, "pool").*member)(arguments...); });
 }
 
-void destroy(pq_pool* gone) { const std::unique_ptr<pq_pool> owned(gone); }
-
 /// The caller's options, with defaults for any fields that its version of the struct lacks.
 config complete(const pq_pool_options* options) {
   config full;

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "support/on_exit.hpp"
-
 namespace pagequilt::core {
 
 driver::driver(std::shared_ptr<opened_backend> backend, int device)
@@ -36,8 +34,7 @@ relaxed_capture::relaxed_capture(driver& calls) : driver_(calls) {
 }
 
 relaxed_capture::~relaxed_capture() {
-  if (mode_ == PQ_CAPTURE_RELAXED) return;
-  quietly([&] { driver_.call(&table::capture_mode_exchange, &mode_); });
+  if (mode_ != PQ_CAPTURE_RELAXED) driver_.undo(&table::capture_mode_exchange, &mode_);
 }
 
 }  // namespace pagequilt::core

@@ -56,6 +56,22 @@ class driver {
     check(call(entry, arguments...));
   }
 
+  /// For undoing something, where a failure means a leak: tries twice, and never throws.
+  template <class Entry, class... Arguments>
+  bool undo_on(int device, Entry entry, Arguments... arguments) noexcept {
+    try {
+      return !failed(call_on(device, entry, arguments...)) ||
+             !failed(call_on(device, entry, arguments...));
+    } catch (...) {
+      return false;
+    }
+  }
+
+  template <class Entry, class... Arguments>
+  bool undo(Entry entry, Arguments... arguments) noexcept {
+    return undo_on(device_, entry, arguments...);
+  }
+
   /// The id of the capture that the stream is part of, if any.
   std::optional<std::uint64_t> capture_of(pq_stream stream);
 

@@ -10,7 +10,11 @@
 #include "os/shared_library.hpp"
 #include "support/text.hpp"
 
+// The two backends that the library embeds.
 extern "C" const pq_backend_table* pq_embedded_backend();
+extern "C" pq_status pq_embedded_faults(pq_backend_table* table, pq_driver** driver,
+                                        const char* profiles, const pq_backend_setting* settings,
+                                        size_t count, char* reason, size_t reason_size);
 
 namespace pagequilt::core {
 namespace {
@@ -39,13 +43,15 @@ void check_table(const pq_backend_table& table) {
   }
 }
 
-std::vector<pq_backend_setting> settings_for(const std::string& name, const config& options) {
+std::vector<pq_backend_setting> settings_for(const std::string& name, const std::string& opened,
+                                             const config& options) {
   std::vector<pq_backend_setting> settings;
   for (const auto& [key, value] : options.backend_settings) {
     const std::string owner = key.substr(0, key.find('.'));
     if (owner == name) {
       settings.push_back({key.c_str() + owner.size() + 1, value});
-    } else if (owner != pq_embedded_backend()->name && !is_gpu_backend(owner)) {
+    } else if (owner != opened && owner != "faults" && owner != pq_embedded_backend()->name &&
+               !is_gpu_backend(owner)) {
       throw error(PQ_ERROR_INVALID_ARGUMENT, "unknown option " + in_quotes(key) +
                                                  ": no backend is called " + in_quotes(owner));
     }
@@ -83,13 +89,22 @@ opened_backend::opened_backend(const pq_backend_table& table, const config& opti
   check_table(table);
   table_ = table;
   table_.size = sizeof table_;
-  const auto settings = settings_for(table_.name, options);
+  const auto settings = settings_for(table_.name, table_.name, options);
+  const auto faults = settings_for("faults", table_.name, options);
   std::array<char, 512> reason{};
   const pq_result result =
       table_.open(settings.data(), settings.size(), &instance_, reason.data(), reason.size() - 1);
-  if (result.status == PQ_SUCCESS) return;
-  throw error(result.status, reason[0] != '\0' ? reason.data() : describe(result),
-              result.vendor_code);
+  if (result.status != PQ_SUCCESS) {
+    throw error(result.status, reason[0] != '\0' ? reason.data() : describe(result),
+                result.vendor_code);
+  }
+  if (options.profiles.empty() && faults.empty()) return;
+  const pq_status wrapped =
+      pq_embedded_faults(&table_, &instance_, options.profiles.c_str(), faults.data(),
+                         faults.size(), reason.data(), reason.size());
+  if (wrapped == PQ_SUCCESS) return;
+  table_.close(instance_);
+  throw error(wrapped, reason.data());
 }
 
 opened_backend::~opened_backend() {

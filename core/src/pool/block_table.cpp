@@ -5,21 +5,14 @@
 #include <algorithm>
 #include <mutex>
 
+#include "pool/bad_requests.hpp"
 #include "support/invariant.hpp"
-#include "support/text.hpp"
 
 namespace pagequilt::core {
 namespace {
 
 /// A shorter free range cannot hold an idle page.
 constexpr std::size_t smallest_page = 2 * mib;
-
-error not_a_block(const void* address) {
-  return {PQ_ERROR_INVALID_POINTER,
-          address_text(address) +
-              " is not a live block of this pool: it has been freed already, points into the "
-              "middle of a block, or came from another allocator"};
-}
 
 }  // namespace
 
@@ -76,14 +69,14 @@ void block_table::lend(borrower& to, const span& addresses) {
 }
 
 block& block_table::find(void* address) {
-  if (const auto found = blocks_.find(to_address(address)); found != blocks_.end()) {
+  if (const auto found = blocks_.find(address_of(address)); found != blocks_.end()) {
     return found->second;
   }
-  borrower* holder = borrower_of(to_address(address));
+  borrower* holder = borrower_of(address_of(address));
   if (holder == nullptr) throw not_a_block(address);
   const std::lock_guard lock(holder->lock);
   settle_locked(*holder);
-  return evict_locked(*holder, to_address(address));
+  return evict_locked(*holder, address_of(address));
 }
 
 block& block_table::evict_locked(borrower& from, std::uintptr_t address) {

@@ -7,7 +7,7 @@ namespace pagequilt::core {
 
 span fixed_ranges::find_backed(void* address, std::size_t bytes) {
   if (bytes == 0) throw error(PQ_ERROR_INVALID_ARGUMENT, "an empty range cannot be fixed");
-  const auto found = memory_.find(to_address(address), bytes);
+  const auto found = memory_.find(address_of(address), bytes);
   if (found && area::backed(*found)) return *found;
   throw error(PQ_ERROR_INVALID_POINTER, "the " + size_text(bytes) + " at " + address_text(address) +
                                             " are not all inside live blocks of this pool");
@@ -21,7 +21,7 @@ void fixed_ranges::add(const span& addresses) {
 void fixed_ranges::fix(void* address, std::size_t bytes) { add(find_backed(address, bytes)); }
 
 void fixed_ranges::unfix(void* address, std::size_t bytes) {
-  const auto found = fixed_.find({to_address(address), bytes});
+  const auto found = fixed_.find({address_of(address), bytes});
   if (found == fixed_.end()) {
     throw error(PQ_ERROR_INVALID_ARGUMENT,
                 "no range of " + size_text(bytes) + " is fixed at " + address_text(address));
@@ -40,7 +40,7 @@ pq_export fixed_ranges::fix_exported(const span& whole, void* address) {
   auto exported = sized<pq_export>();
   exported.base = to_pointer(whole.address);
   exported.bytes = whole.size;
-  exported.offset = to_address(address) - whole.address;
+  exported.offset = address_of(address) - whole.address;
   exported.descriptor = -1;
   return exported;
 }
@@ -66,7 +66,7 @@ pq_export fixed_ranges::export_page(void* address) {
                 "this pool's pages cannot be exported; make it with exportable=on");
   }
   region* home = find_backed(address, 1).origin;
-  const std::size_t index = home->index_of(to_address(address));
+  const std::size_t index = home->index_of(address_of(address));
   const relaxed_capture relaxed(driver_);
   int descriptor = -1;
   driver_.require(&table::page_export, home->slots[index].mapped->handle, &descriptor);

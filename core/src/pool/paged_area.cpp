@@ -45,7 +45,7 @@ bool paged_area::reserve(const request& wanted) {
     void* base = nullptr;
     const pq_result result = context_.calls.call(&table::range_reserve, bytes, alignment, &base);
     if (!failed(result)) {
-      add_region(to_address(base), bytes);
+      add_region(address_of(base), bytes);
       return true;
     }
     if (bytes == least) {

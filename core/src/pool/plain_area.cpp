@@ -57,8 +57,8 @@ bool plain_area::back(placement& where, const request& wanted, const resort& all
     result = context_.calls.call(&table::memory_allocate, bytes, &base);
   }
   if (refused(result, bytes)) return false;
-  where.in = add_segment(to_address(base), bytes);
-  where.address = round_up(to_address(base), wanted.alignment);
+  where.in = add_segment(address_of(base), bytes);
+  where.address = round_up(address_of(base), wanted.alignment);
   context_.held += bytes;
   return true;
 }

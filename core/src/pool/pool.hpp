@@ -39,7 +39,7 @@ class pool {
   /// False if the slow path must do it.
   bool free_fast(void* address, pq_stream stream) noexcept {
     return on_fast_path(stream,
-                        [&](block_cache& cache) { return cache.free(to_address(address)); });
+                        [&](block_cache& cache) { return cache.free(address_of(address)); });
   }
 
   void* allocate(std::size_t bytes, std::size_t alignment, pq_stream stream);

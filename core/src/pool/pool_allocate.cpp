@@ -3,6 +3,7 @@
 #include <bit>
 #include <string>
 
+#include "pool/bad_requests.hpp"
 #include "pool/pool.hpp"
 #include "support/on_exit.hpp"
 #include "support/text.hpp"
@@ -10,8 +11,6 @@
 namespace pagequilt::core {
 namespace {
 
-/// No device has addresses beyond this, and sums of such sizes cannot overflow.
-constexpr std::size_t largest_request = std::size_t{1} << 48;
 constexpr int most_pressure_calls = 64;
 
 /// A request that fails inside the callback does not call it again.
@@ -22,12 +21,7 @@ void check_request(std::size_t bytes, std::size_t alignment) {
     throw error(PQ_ERROR_INVALID_ARGUMENT, "an alignment of " + std::to_string(alignment) +
                                                " bytes is not a power of two up to 256 TiB");
   }
-  if (bytes > largest_request) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT,
-                "a request for " + std::to_string(bytes) +
-                    " bytes is beyond the largest possible, 256 TiB; its size has probably "
-                    "overflowed or gone negative");
-  }
+  check_request_size(bytes);
 }
 
 }  // namespace

@@ -28,15 +28,15 @@ void pool::depend_on_queue(borrower& on, bool record, std::vector<dependency>& i
 bool pool::free_into_cache(borrower& cached, void* address) {
   if (&cached == &streams_.stream_less()) return false;
   std::unique_lock lock(cached.lock);
-  if (!cached.cache.owns(to_address(address))) return false;
+  if (!cached.cache.owns(address_of(address))) return false;
   const bool record = cached.line != nullptr &&
                       (cached.line->type == timeline::kind::unattached || order_.capture_open());
-  if (!record) return cached.cache.free(to_address(address));
+  if (!record) return cached.cache.free(address_of(address));
   // Such a cache has no fast path at the moment, so nothing changes while it is unlocked.
   lock.unlock();
   cached.last_free = order_.mark_privately(*cached.line);
   lock.lock();
-  cached.cache.free(to_address(address));
+  cached.cache.free(address_of(address));
   cached.cache.take_freed();
   return true;
 }

@@ -26,7 +26,7 @@ stream_order::~stream_order() {
       for (const auto& mark : line.marks) spare_events_[line.device].push_back(mark.event);
     }
     for (const auto& [device, events] : spare_events_) {
-      for (pq_event event : events) driver_.call_on(device, &table::event_destroy, event);
+      for (pq_event event : events) driver_.undo_on(device, &table::event_destroy, event);
     }
   });
 }

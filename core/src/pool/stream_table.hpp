@@ -59,7 +59,7 @@ class stream_table {
   };
 
   static std::size_t fast_slot(pq_stream stream) {
-    return (to_address(stream) * 0x9E3779B97F4A7C15ULL) >> (64 - fast_bits);
+    return (address_of(stream) * 0x9E3779B97F4A7C15ULL) >> (64 - fast_bits);
   }
   borrower& add(pq_stream stream, int device, timeline::kind type);
   borrower& add_attached(pq_stream stream, int device);

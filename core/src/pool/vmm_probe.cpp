@@ -32,12 +32,12 @@ std::size_t round_trip(driver& calls, std::uint32_t flags) {
   }
   void* address = nullptr;
   calls.require(&table::range_reserve, bytes, bytes, &address);
-  const on_exit free_range([&] { calls.call(&table::range_free, address, bytes); });
+  const on_exit free_range([&] { calls.undo(&table::range_free, address, bytes); });
   pq_page page = 0;
   calls.require(&table::page_create, bytes, flags, &page);
-  const on_exit release([&] { calls.call(&table::page_release, page); });
+  const on_exit release([&] { calls.undo(&table::page_release, page); });
   calls.require(&table::page_map, address, bytes, page);
-  const on_exit unmap([&] { calls.call(&table::page_unmap, address, bytes); });
+  const on_exit unmap([&] { calls.undo(&table::page_unmap, address, bytes); });
   calls.require(&table::set_access, address, bytes, calls.device());
 
   const std::uint64_t sent = 0x70616765'7175696cULL;
@@ -45,8 +45,8 @@ std::size_t round_trip(driver& calls, std::uint32_t flags) {
   pq_stream stream = nullptr;
   calls.require(&table::stream_create, 0U, &stream);
   const on_exit drain([&] {
-    calls.call(&table::stream_synchronize, stream);
-    calls.call(&table::stream_destroy, stream);
+    calls.undo(&table::stream_synchronize, stream);
+    calls.undo(&table::stream_destroy, stream);
   });
   calls.require(&table::copy, address, &sent, sizeof sent, stream);
   calls.require(&table::copy, &received, address, sizeof received, stream);

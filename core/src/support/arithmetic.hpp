@@ -19,7 +19,7 @@ constexpr std::uint64_t excess(std::uint64_t value, std::uint64_t level) {
   return value > level ? value - level : 0;
 }
 
-inline std::uintptr_t to_address(const void* pointer) {
+inline std::uintptr_t address_of(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
 }
 

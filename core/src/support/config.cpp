@@ -64,36 +64,64 @@ void set_patience(pq_pool_options& options, const std::string& word) {
   options.patience_ms = static_cast<std::uint32_t>(value);
 }
 
-struct pool_key {
+void set_rungs(config& to, const std::string& word) {
+  to.staging.rungs = 0;
+  for (const std::string_view name : split(word, "+")) {
+    const auto* found = std::ranges::find(rung_names, name);
+    if (found == rung_names.end()) {
+      throw invalid(in_quotes(name) +
+                    " is not whole, segmented, runtime_pinned, pieces or pageable");
+    }
+    to.staging.rungs |= 1U << (found - rung_names.begin());
+  }
+}
+
+void set_profiles(config& to, const std::string& word) {
+  to.profiles.clear();
+  for (const std::string_view name : split(word, "+")) {
+    to.profiles.append(to.profiles.empty() ? "" : "+").append(name);
+  }
+}
+
+template <void (*Set)(pq_pool_options&, const std::string&)>
+void for_pool(config& to, const std::string& word) {
+  Set(to.pool, word);
+}
+
+struct option {
   std::string_view name;
-  void (*set)(pq_pool_options&, const std::string&);
+  void (*set)(config&, const std::string&);
 };
 
-constexpr std::array pool_keys{
-    pool_key{"mode", set_mode},
-    pool_key{"limit", set_limit},
-    pool_key{"slack", set_slack},
-    pool_key{"page_size", set_page_size},
-    pool_key{"patience_ms", set_patience},
-    pool_key{"moves", set_switch<&pq_pool_options::moves>},
-    pool_key{"stream_waits", set_switch<&pq_pool_options::stream_waits>},
-    pool_key{"rdma", set_switch<&pq_pool_options::rdma>},
-    pool_key{"exportable", set_switch<&pq_pool_options::exportable>},
+constexpr std::array known_options{
+    option{"mode", for_pool<set_mode>},
+    option{"limit", for_pool<set_limit>},
+    option{"slack", for_pool<set_slack>},
+    option{"page_size", for_pool<set_page_size>},
+    option{"patience_ms", for_pool<set_patience>},
+    option{"moves", for_pool<set_switch<&pq_pool_options::moves>>},
+    option{"stream_waits", for_pool<set_switch<&pq_pool_options::stream_waits>>},
+    option{"rdma", for_pool<set_switch<&pq_pool_options::rdma>>},
+    option{"exportable", for_pool<set_switch<&pq_pool_options::exportable>>},
+    option{"segment_size",
+           [](config& to, const std::string& word) { to.staging.segment_bytes = read_size(word); }},
+    option{"rungs", set_rungs},
+    option{"profile", set_profiles},
 };
 
 error unknown_option(const std::string& key) {
   std::string known = "backend";
-  for (const pool_key& each : pool_keys) known += ", " + std::string(each.name);
+  for (const option& each : known_options) known.append(", ").append(each.name);
   return invalid("unknown option " + in_quotes(key) + "; the options are " + known);
 }
 
 void apply_one(config& to, std::string_view item) {
-  const std::size_t split = item.find_first_of("=:");
-  const std::string key = lower_case(trimmed(item.substr(0, split)));
-  const auto* known = std::ranges::find(pool_keys, key, &pool_key::name);
+  const std::size_t sign = item.find_first_of("=:");
+  const std::string key = lower_case(trimmed(item.substr(0, sign)));
+  const auto* known = std::ranges::find(known_options, key, &option::name);
   const bool for_backend = key.find('.') != std::string::npos;
-  if (known == pool_keys.end() && key != "backend" && !for_backend) throw unknown_option(key);
-  const std::string_view value = split == std::string::npos ? "" : trimmed(item.substr(split + 1));
+  if (known == known_options.end() && key != "backend" && !for_backend) throw unknown_option(key);
+  const std::string_view value = sign == std::string::npos ? "" : trimmed(item.substr(sign + 1));
   if (value.empty()) throw invalid("option " + in_quotes(key) + " has no value; write key=value");
   const std::string word = lower_case(value);
   try {
@@ -103,7 +131,7 @@ void apply_one(config& to, std::string_view item) {
       const auto on = as_switch(word);
       to.backend_settings[key] = on ? static_cast<std::uint64_t>(*on) : read_size(word);
     } else {
-      known->set(to.pool, word);
+      known->set(to, word);
     }
   } catch (const error& why) {
     throw invalid("option " + in_quotes(key) + ": " + why.what());
@@ -112,13 +140,15 @@ void apply_one(config& to, std::string_view item) {
 
 }  // namespace
 
-config::config() : pool(sized<pq_pool_options>()) {
+config::config() : pool(sized<pq_pool_options>()), staging(sized<pq_staging_options>()) {
   pool.limit_bytes = PQ_NO_LIMIT;
   pool.slack_percent = 2;
   pool.mode = PQ_MODE_AUTO;
   pool.patience_ms = 5000;
   pool.moves = 1;
   pool.stream_waits = 1;
+  staging.segment_bytes = 256 * mib;
+  staging.rungs = PQ_RUNG_WHOLE | PQ_RUNG_SEGMENTED | PQ_RUNG_RUNTIME_PINNED;
 }
 
 config config::from_environment() {
@@ -132,12 +162,20 @@ config config::from_environment() {
 }
 
 void config::apply(std::string_view text) {
-  while (!text.empty()) {
-    const std::string_view item = text.substr(0, text.find_first_of(",;"));
-    if (!trimmed(item).empty()) apply_one(*this, item);
-    text.remove_prefix(std::min(item.size() + 1, text.size()));
-  }
+  for (const std::string_view item : split(text, ",;")) apply_one(*this, item);
   check_options(pool);
+  check_options(staging);
+}
+
+void check_options(const pq_staging_options& options) {
+  if (options.segment_bytes < 64 * kib || options.segment_bytes > 1024 * gib) {
+    throw invalid("option 'segment_size' must be from 64 KiB to 1 TiB");
+  }
+  if (options.chunk_bytes > 1024 * gib) throw invalid("chunk_bytes must be at most 1 TiB");
+  if (options.rungs == 0 || options.rungs >> rung_names.size() != 0) {
+    throw invalid("option 'rungs' must allow one or more of the five rungs");
+  }
+  if (options.threads > 1024) throw invalid("first touch takes at most 1024 threads");
 }
 
 void check_options(const pq_pool_options& options) {

@@ -3,6 +3,7 @@
 
 #include <pagequilt/pagequilt.h>
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -21,12 +22,20 @@ struct config {
   void apply(std::string_view text);
 
   pq_pool_options pool;
+  pq_staging_options staging;
   std::string backend = "auto";
+  /// Fault profiles, joined by "+".
+  std::string profiles;
   /// By "NAME.key".
   std::map<std::string, std::uint64_t> backend_settings;
 };
 
 /// Throws if a value is out of range.
 void check_options(const pq_pool_options& options);
+void check_options(const pq_staging_options& options);
+
+/// By the bit of each pq_rung.
+inline constexpr std::array rung_names{"whole", "segmented", "runtime_pinned", "pieces",
+                                       "pageable"};
 
 }  // namespace pagequilt::core

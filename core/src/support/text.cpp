@@ -33,6 +33,16 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(first, text.find_last_not_of(blanks) - first + 1);
 }
 
+std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> items;
+  while (!text.empty()) {
+    const std::string_view item = text.substr(0, text.find_first_of(separators));
+    if (!trimmed(item).empty()) items.push_back(trimmed(item));
+    text.remove_prefix(std::min(item.size() + 1, text.size()));
+  }
+  return items;
+}
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) {
@@ -95,7 +105,7 @@ std::string size_text(std::uint64_t bytes) {
 
 std::string address_text(const void* address) {
   std::array<char, 16> text{};
-  const auto written = std::to_chars(text.begin(), text.end(), to_address(address), 16);
+  const auto written = std::to_chars(text.begin(), text.end(), address_of(address), 16);
   return "0x" + std::string(text.data(), written.ptr);
 }
 

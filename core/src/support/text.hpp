@@ -5,10 +5,13 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace pagequilt::core {
 
 std::string_view trimmed(std::string_view text);
+/// The trimmed items between any of the separators, without the empty ones.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 std::string lower_case(std::string_view text);
 /// In quotes, and cut short if it is long.
 std::string in_quotes(std::string_view text);

@@ -32,8 +32,4 @@ inline std::string contents_of(const std::string& path) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
-inline std::string bundled_trace(const std::string& name) {
-  return PAGEQUILT_TRACES "/" + name + ".csv.gz";
-}
-
 }  // namespace pagequilt::test

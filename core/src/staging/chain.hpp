@@ -1,0 +1,62 @@
+#pragma once
+
+#include <pagequilt/pagequilt.h>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "os/host.hpp"
+#include "staging/pinned_memory.hpp"
+
+namespace pagequilt::core {
+
+using attempt_list = std::vector<pq_staging_attempt>;
+
+/// The threads worth using for memory-bound work.
+unsigned useful_threads(const os::host_limits& limits);
+
+/// One walk down the rungs. A rung is tried only after the one before it has failed, or is known
+/// to harm this host. Every step is added to `attempts`, and the last failure throws with them all.
+class chain {
+ public:
+  struct target {
+    /// Null for memory of our own.
+    std::byte* address;
+    std::size_t bytes;
+    bool read_only = false;
+  };
+
+  chain(driver& calls, const pq_staging_options& options, attempt_list& attempts);
+
+  std::unique_ptr<pinned_memory> create(std::size_t bytes);
+  std::unique_ptr<pinned_memory> pin(target memory);
+
+ private:
+  using outcome = std::unique_ptr<pinned_memory>;
+
+  void check_size(std::size_t bytes) const;
+  outcome pin_new(std::size_t bytes);
+  outcome register_somehow(target memory);
+  /// Runs one rung in parts of `step` bytes, if it is allowed and harmless, and records it.
+  outcome climb(pq_rung rung, target memory, std::size_t step);
+  void fill(pinned_memory& got, target memory, std::size_t step);
+  [[nodiscard]] std::optional<std::string> known_harm(pq_rung rung, std::size_t step) const;
+  void require_available(std::size_t bytes) const;
+  [[nodiscard]] bool allows(pq_rung rung) const { return (options_.rungs & rung) != 0; }
+  [[noreturn]] void give_up(std::size_t bytes, bool callers_memory) const;
+
+  driver& driver_;
+  pq_staging_options options_;
+  attempt_list& attempts_;
+  os::host_limits limits_;
+  std::size_t segment_bytes_;
+  /// Shared by the two rungs that register.
+  std::shared_ptr<os::anonymous_memory> own_;
+  /// The most that a failed rung had pinned: a hint for a smaller size.
+  std::size_t furthest_ = 0;
+};
+
+}  // namespace pagequilt::core

@@ -1,0 +1,288 @@
+#include "staging/host_pool.hpp"
+
+#include <pagequilt/units.hpp>
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "driver/capture_census.hpp"
+#include "pool/bad_requests.hpp"
+#include "staging/chain.hpp"
+#include "support/arithmetic.hpp"
+#include "support/config.hpp"
+#include "support/on_exit.hpp"
+#include "support/text.hpp"
+
+namespace pagequilt::core {
+namespace {
+
+constexpr std::size_t slab_step = 2 * mib;
+constexpr std::size_t largest_shared_slab = 64 * mib;
+
+}  // namespace
+
+host_pool::host_pool(std::shared_ptr<opened_backend> backend, int device, std::uint64_t limit,
+                     const pq_staging_options& options, std::uint32_t patience_ms)
+    : driver_(std::move(backend), device),
+      limit_(limit),
+      options_(options),
+      patience_ms_(patience_ms),
+      markers_(driver_),
+      stats_(sized<pq_pool_stats>()) {
+  check_options(options_);
+  options_.min_bytes = options_.chunk_bytes = 0;
+}
+
+host_pool::guard host_pool::lock() {
+  process_.require_same_process();
+  return guard(mutex_);
+}
+
+std::chrono::steady_clock::time_point host_pool::patience_ends() const {
+  return std::chrono::steady_clock::now() + std::chrono::milliseconds(patience_ms_);
+}
+
+void host_pool::grow(std::size_t size) {
+  // Modest requests share a slab that grows with the pool, so that they can coalesce.
+  const std::size_t segment = round_down(options_.segment_bytes, os::page_bytes());
+  const std::size_t shared = std::min({stats_.held_bytes / 4, largest_shared_slab, segment});
+  const std::size_t least = round_up(size, os::page_bytes());
+  std::size_t bytes = round_up(size <= shared / 4 ? shared : size, slab_step);
+  if (bytes > limit_ - stats_.held_bytes || (least <= segment && bytes > segment)) bytes = least;
+
+  pq_staging_options options = options_;
+  options.min_bytes = least;
+  if (bytes > segment) options.rungs &= ~(PQ_RUNG_SEGMENTED | PQ_RUNG_PIECES);
+  if (options.rungs == 0) {
+    throw error(PQ_ERROR_OUT_OF_MEMORY, "a block larger than a segment needs a rung without seams");
+  }
+  attempt_list attempts;
+  auto memory = chain(driver_, options, attempts).create(bytes);
+  const auto got = memory->segments().front().memory;
+  slab& added = slabs_.emplace_back(std::move(memory),
+                                    region{nullptr, address_of(got.data()), got.size(), 0});
+  ranges_.add({&added.addresses, added.addresses.base, got.size()});
+  stats_.held_bytes += got.size();
+  stats_.peak_held_bytes = std::max(stats_.peak_held_bytes, stats_.held_bytes);
+}
+
+void host_pool::reclaim(bool all) {
+  if (pending_.empty()) return;
+  const relaxed_capture relaxed(driver_);
+  for (auto at = pending_.begin(); at != pending_.end();) {
+    if (!at->needs_device && markers_.poll(at->work)) {
+      stats_.pending_bytes -= at->addresses->size;
+      ranges_.give(at->addresses);
+      at = pending_.erase(at);
+    } else if (all) {
+      ++at;
+    } else {
+      return;
+    }
+  }
+}
+
+void host_pool::cover_device(guard& held) {
+  if (std::ranges::none_of(pending_, &block::needs_device)) return;
+  const device_wide_permit permit;
+  if (!permit) return;
+  // They leave the list meanwhile, so that the fence is not taken to cover a later free.
+  std::list<block> covered;
+  for (auto next = pending_.begin(); next != pending_.end();) {
+    const auto at = next++;
+    if (at->needs_device) covered.splice(covered.end(), pending_, at);
+  }
+  const on_exit put_back([&] { pending_.splice(pending_.end(), covered); });
+  if (!driver_.has(PQ_CAP_DEVICE_EVENTS)) {
+    held.unlock();
+    const on_exit relock([&] { held.lock(); });
+    const relaxed_capture relaxed(driver_);
+    driver_.require(&table::device_synchronize);
+  }
+  for (block& each : covered) {
+    if (driver_.has(PQ_CAP_DEVICE_EVENTS)) {
+      each.work.push_back(markers_.take_for_device());
+      driver_.require(&table::event_record_device, each.work.back().event);
+    }
+    each.needs_device = false;
+  }
+}
+
+bool host_pool::release_idle(guard& held) {
+  std::list<slab> idle;
+  std::uint64_t bytes = 0;
+  for (auto next = slabs_.begin(); next != slabs_.end();) {
+    const auto at = next++;
+    range* last = ranges_.free_before(at->addresses.end());
+    if (last == nullptr || last->size != at->addresses.size) continue;
+    bytes += ranges_.remove(last).size;
+    idle.splice(idle.end(), slabs_, at);
+  }
+  if (bytes == 0) return false;
+  leaving_ += bytes;
+  held.unlock();
+  idle.clear();
+  held.lock();
+  leaving_ -= bytes;
+  stats_.held_bytes -= bytes;
+  return true;
+}
+
+bool host_pool::outwait(guard& held, std::chrono::steady_clock::time_point deadline) {
+  if (stats_.pending_bytes + leaving_ == 0 || std::chrono::steady_clock::now() >= deadline) {
+    return false;
+  }
+  held.unlock();
+  std::this_thread::sleep_for(std::chrono::microseconds(100));
+  held.lock();
+  return true;
+}
+
+void host_pool::refuse(std::size_t bytes, const std::optional<error>& refusal) {
+  const std::uint64_t kept = stats_.live_bytes + stats_.graph_pool_bytes;
+  pq_oom_cause cause = refusal ? PQ_OOM_DRIVER_REFUSED : PQ_OOM_LIMIT;
+  if (!refusal && round_up(bytes, os::page_bytes()) <= excess(limit_, kept)) {
+    cause = stats_.pending_bytes != 0 ? PQ_OOM_PENDING_FREES : PQ_OOM_FRAGMENTATION;
+  }
+  const std::string text =
+      std::string("out of pinned memory (") + pq_oom_cause_name(cause) + "): " + size_text(bytes) +
+      " requested. The pool holds " + size_text(stats_.held_bytes) + ": " +
+      size_text(stats_.live_bytes) + " live, " + size_text(stats_.pending_bytes) +
+      " waiting for copies to finish. " +
+      (refusal ? std::string("It ") + refusal->what()
+               : "Its limit is " + size_text(limit_) + ". Raise that, or free blocks.");
+  throw out_of_memory(text, {sizeof(pq_oom_report), cause, refusal ? refusal->vendor_code() : 0,
+                             bytes, stats_.live_bytes, stats_.held_bytes, stats_.held_bytes - kept,
+                             stats_.pending_bytes, stats_.graph_pool_bytes, limit_});
+}
+
+void* host_pool::allocate(std::size_t bytes) {
+  guard held = lock();
+  if (closed_) throw error(PQ_ERROR_INVALID_ARGUMENT, "this pool has been destroyed");
+  check_request_size(bytes);
+  if (bytes == 0) return nullptr;
+  if (bytes > limit_) refuse(bytes, std::nullopt);
+  const std::size_t size = round_up(bytes, range_unit);
+  reclaim(false);
+  range* from = ranges_.find(size);
+  std::optional<error> refusal;
+  for (const auto deadline = patience_ends(); from == nullptr;) {
+    cover_device(held);
+    reclaim(true);
+    if (from = ranges_.first_fit(size); from != nullptr) break;
+    if (!refusal && round_up(size, os::page_bytes()) <= limit_ - stats_.held_bytes) {
+      try {
+        grow(size);
+      } catch (const error& why) {
+        if (why.status() != PQ_ERROR_OUT_OF_MEMORY) throw;
+        refusal = why;
+      }
+    } else if (release_idle(held)) {
+      refusal.reset();
+    } else if (!outwait(held, deadline)) {
+      refuse(bytes, refusal);
+    }
+  }
+  range* taken = ranges_.take(from, size);
+  taken->padding = static_cast<std::uint32_t>(size - bytes);
+  live_.emplace(taken->address, block{taken});
+  ++stats_.allocations;
+  stats_.live_bytes += bytes;
+  stats_.peak_live_bytes = std::max(stats_.peak_live_bytes, stats_.live_bytes);
+  return to_pointer(taken->address);
+}
+
+host_pool::block& host_pool::find(void* address) {
+  const auto found = live_.find(address_of(address));
+  if (found == live_.end()) throw not_a_block(address);
+  return found->second;
+}
+
+void host_pool::add_user(block& used, pq_stream stream) {
+  if (stream == PQ_NO_STREAM) {
+    used.needs_device = true;
+  } else if (driver_.capture_of(stream)) {
+    used.captured = true;
+  } else {
+    if (!used.work.empty()) {
+      const relaxed_capture relaxed(driver_);
+      markers_.poll(used.work);
+    }
+    const marker after = markers_.take(stream);
+    on_exit unused([&] { markers_.give(after); });
+    check(driver_.call_on(after.device, &table::event_record, after.event, stream));
+    used.work.push_back(after);
+    unused.dismiss();
+  }
+}
+
+void host_pool::record_stream(void* address, pq_stream stream) {
+  if (address == nullptr) return;
+  const guard held = lock();
+  block& used = find(address);
+  // The caller will free the block as unused, so a copy that got no event must still count.
+  on_exit fall_back([&] { used.needs_device = true; });
+  add_user(used, stream);
+  fall_back.dismiss();
+}
+
+bool host_pool::free(void* address, std::optional<pq_stream> stream) {
+  if (address == nullptr) return false;
+  guard held = lock();
+  block& freed = find(address);
+  if (stream && !driver_.lost()) add_user(freed, *stream);
+  range* addresses = freed.addresses;
+  const std::size_t requested = addresses->size - addresses->padding;
+  if (freed.captured) {
+    stats_.graph_pool_bytes += addresses->size;
+  } else if (freed.work.empty() && !freed.needs_device) {
+    ranges_.give(addresses);
+  } else {
+    pending_.push_back(std::move(freed));
+    stats_.pending_bytes += addresses->size;
+  }
+  stats_.live_bytes -= requested;
+  live_.erase(address_of(address));
+  return wind_down(held);
+}
+
+void host_pool::trim() {
+  guard held = lock();
+  cover_device(held);
+  reclaim(true);
+  release_idle(held);
+}
+
+pq_pool_stats host_pool::stats() {
+  const guard held = lock();
+  pq_pool_stats now = stats_;
+  now.idle_bytes = now.held_bytes - now.live_bytes - now.graph_pool_bytes;
+  now.live_blocks = live_.size();
+  now.driver_calls = driver_.calls();
+  return now;
+}
+
+bool host_pool::wind_down(guard& held) {
+  if (!closed_ || !live_.empty()) return false;
+  const auto deadline = patience_ends();
+  do {
+    quietly([&] {
+      cover_device(held);
+      reclaim(true);
+    });
+  } while (!driver_.lost() && outwait(held, deadline));
+  quietly([&] { release_idle(held); });
+  // What is left may still be in use by a copy or a graph.
+  for (slab& each : slabs_) each.memory->abandon();
+  return true;
+}
+
+bool host_pool::close() noexcept {
+  if (process_.forked()) return false;
+  guard held(mutex_);
+  closed_ = true;
+  return wind_down(held);
+}
+
+}  // namespace pagequilt::core

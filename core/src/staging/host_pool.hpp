@@ -1,0 +1,89 @@
+#pragma once
+
+#include <pagequilt/pagequilt.h>
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "os/process.hpp"
+#include "pool/range_heap.hpp"
+#include "pool/region.hpp"
+#include "staging/marker_store.hpp"
+#include "staging/pinned_memory.hpp"
+
+namespace pagequilt::core {
+
+/// Pinned blocks, carved from slabs that each have no seam. The CPU writes them without regard to
+/// any stream, so a freed block is reused only once its work has finished.
+class host_pool {
+ public:
+  host_pool(std::shared_ptr<opened_backend> backend, int device, std::uint64_t limit,
+            const pq_staging_options& options, std::uint32_t patience_ms);
+
+  void* allocate(std::size_t bytes);
+  /// Without a stream, only recorded work is honoured. True if that was the last block of a closed
+  /// pool, which the caller must now delete.
+  [[nodiscard]] bool free(void* address, std::optional<pq_stream> stream);
+  void record_stream(void* address, pq_stream stream);
+  void trim();
+  pq_pool_stats stats();
+  /// True if no block is live, and the caller must now delete the pool.
+  [[nodiscard]] bool close() noexcept;
+
+ private:
+  using guard = std::unique_lock<std::mutex>;
+
+  struct slab {
+    std::unique_ptr<pinned_memory> memory;
+    region addresses;
+  };
+
+  struct block {
+    range* addresses;
+    std::deque<marker> work{};
+    /// Waits for all work on the device, and has no event for that yet.
+    bool needs_device = false;
+    /// A graph may use it at any time.
+    bool captured = false;
+  };
+
+  guard lock();
+  block& find(void* address);
+  void add_user(block& used, pq_stream stream);
+  /// Frees the pending blocks whose work has finished: the oldest few, or all.
+  void reclaim(bool all);
+  /// Gives stream-less frees their event, or fences the device unlocked.
+  void cover_device(guard& held);
+  void grow(std::size_t size);
+  /// Unpins idle slabs, unlocked because that may wait for the device. False if there were none.
+  bool release_idle(guard& held);
+  /// Unlocks for a moment, unless nothing is pending or the deadline has passed.
+  bool outwait(guard& held, std::chrono::steady_clock::time_point deadline);
+  [[nodiscard]] std::chrono::steady_clock::time_point patience_ends() const;
+  [[noreturn]] void refuse(std::size_t bytes, const std::optional<error>& refusal);
+  bool wind_down(guard& held);
+
+  os::process_mark process_;
+  driver driver_;
+  std::uint64_t limit_;
+  pq_staging_options options_;
+  std::uint32_t patience_ms_;
+  std::mutex mutex_;
+  marker_store markers_;
+  std::list<slab> slabs_;
+  range_heap ranges_;
+  std::unordered_map<std::uintptr_t, block> live_;
+  std::list<block> pending_;
+  pq_pool_stats stats_;
+  /// Held by slabs that another thread is unpinning.
+  std::uint64_t leaving_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace pagequilt::core

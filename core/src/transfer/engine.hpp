@@ -1,0 +1,62 @@
+#pragma once
+
+#include <pagequilt/pagequilt.h>
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "os/process.hpp"
+#include "staging/marker_store.hpp"
+#include "staging/pinned_memory.hpp"
+#include "transfer/crew.hpp"
+#include "transfer/lane.hpp"
+
+namespace pagequilt::core {
+
+/// Moves pageable memory and files through a pinned ring. One thread copies into pinned memory at
+/// a fraction of the link's speed, so several do it side by side.
+///
+/// It waits on the host for the caller's stream, and returns with every copy done. No copy of its
+/// own ever queues behind the caller's work, so it can always be cancelled.
+class transfer_engine {
+ public:
+  transfer_engine(std::shared_ptr<opened_backend> backend, int device,
+                  const pq_transfer_options& options, const pq_staging_options& staging);
+
+  [[nodiscard]] const os::process_mark& process() const { return process_; }
+  [[nodiscard]] std::uint64_t pinned_bytes() const;
+
+  void to_device(void* destination, const void* source, std::size_t bytes, pq_stream stream,
+                 progress_report report);
+  void from_device(void* destination, const void* source, std::size_t bytes, pq_stream stream,
+                   progress_report report);
+  void read_file(const std::string& path, std::span<const pq_file_range> ranges, pq_stream stream,
+                 progress_report report);
+  void cancel() noexcept { ++cancellations_; }
+
+ private:
+  void check_stream(pq_stream stream);
+  /// Leaves a small copy to the driver. False if the ring must do it.
+  bool copy_directly(void* to, const void* from, const void* host, std::size_t bytes,
+                     pq_stream stream);
+  void run(transfer_job& job, pq_stream stream, const lane::filler& fill);
+  void await(pq_stream stream, transfer_job& job);
+
+  os::process_mark process_;
+  driver driver_;
+  pq_transfer_options options_;
+  std::unique_ptr<pinned_memory> ring_;
+  bool ring_takes_direct_io_ = false;
+  std::deque<lane> lanes_;
+  marker_store markers_;
+  std::optional<crew> crew_;
+  std::atomic<std::uint64_t> cancellations_ = 0;
+  /// Held for the length of a transfer.
+  std::mutex turn_;
+};
+
+}  // namespace pagequilt::core

@@ -1,0 +1,115 @@
+#include <map>
+#include <random>
+#include <thread>
+
+#include "../pool_test.hpp"
+
+namespace pagequilt::test {
+namespace {
+
+using pinned_pool = device_test;
+
+TEST_P(pinned_pool, holds_little_more_than_a_lone_request) {
+  for (const std::size_t bytes : {256 * mib, 256 * mib + 1, 600 * mib + 77}) {
+    const host_pool from(gpu());
+    const host_buffer block(from, bytes);
+    EXPECT_LE(from.stats().held_bytes, bytes * 102 / 100);
+  }
+}
+
+TEST_P(pinned_pool, coalesces_and_trims) {
+  const host_pool from(gpu());
+  void* whole = host_buffer(from, 6 * mib).data();
+  std::vector<host_buffer> parts;
+  while (parts.size() < 3) parts.emplace_back(from, 2 * mib);
+  for (const int index : {0, 2, 1}) parts[index].reset();
+  EXPECT_EQ(host_buffer(from, 6 * mib).data(), whole);
+  EXPECT_EQ(from.stats().peak_held_bytes, 6 * mib);
+  from.trim();
+  EXPECT_EQ(from.stats().held_bytes, 0U);
+}
+
+TEST_P(pinned_pool, reuses_a_block_only_after_its_copies) {
+  const stream queue(gpu());
+  for (const int way : {0, 1, 2}) {
+    const host_pool from(gpu());
+    host_buffer(from, 2 * mib).reset();
+    void* block = from.allocate(mib);
+    stall held(queue);
+    if (way == 0) from.record_stream(block, queue.get());
+    way == 0 ? from.free_unused(block) : from.free(block, way == 1 ? queue.get() : no_stream);
+    const host_buffer other(from, mib);
+    EXPECT_NE(other.data(), block) << "not even for the same stream";
+    EXPECT_EQ(from.stats().pending_bytes, mib);
+    held.open();
+    gpu().synchronize();
+    from.trim();
+    gpu().synchronize();
+    EXPECT_EQ(host_buffer(from, mib).data(), block);
+  }
+}
+
+TEST_P(pinned_pool, waits_for_copies_at_its_limit_and_then_says_so) {
+  const stream queue(gpu());
+  const host_pool from(gpu(), 3 * mib);
+  void* block = from.allocate(3 * mib);
+  EXPECT_EQ(shortage_of([&] { host_buffer(from, 1); }).cause, PQ_OOM_LIMIT);
+  stall held(queue);
+  from.free(block, queue.get());
+  const std::jthread opener([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    held.open();
+  });
+  EXPECT_EQ(host_buffer(from, 3 * mib).data(), block);
+}
+
+TEST_P(pinned_pool, keeps_a_block_that_a_graph_uses) {
+  const stream queue(gpu());
+  const host_pool from(gpu());
+  void* block = from.allocate(kib);
+  gpu().call(&table::capture_begin, queue.get(), PQ_CAPTURE_GLOBAL);
+  from.free(block, queue.get());
+  EXPECT_NE(host_buffer(from, 4 * mib).data(), nullptr);
+  pq_graph graph = nullptr;
+  gpu().call(&table::capture_end, queue.get(), &graph);
+  gpu().call(&table::graph_destroy, graph);
+  EXPECT_NE(host_buffer(from, kib).data(), block);
+}
+
+TEST_P(pinned_pool, refuses_bad_input_and_outlasts_its_destruction) {
+  std::optional<host_pool> from(gpu());
+  pq_host_pool* handle = from->get();
+  EXPECT_EQ(from->allocate(0), nullptr);
+  EXPECT_THAT(failure_of([&] { host_buffer(*from, SIZE_MAX); }).what(), HasSubstr("overflowed"));
+  void* kept = from->allocate(kib);
+  void* freed = host_buffer(*from, kib).data();
+  EXPECT_EQ(pq_host_free(handle, freed, nullptr), PQ_ERROR_INVALID_POINTER);
+  from.reset();
+  *static_cast<char*>(kept) = 1;
+  EXPECT_EQ(pq_host_free_unused(handle, kept), PQ_SUCCESS);
+}
+
+TEST_P(pinned_pool, never_lets_blocks_overlap_or_cross_a_seam) {
+  const stream queue(gpu());
+  const buffer target(pool(gpu()), 6 * mib, queue.get());
+  const host_pool from(gpu(), 96 * mib,
+                       staging_options("segment_size=4MiB,rungs=segmented+runtime_pinned"));
+  std::mt19937 random(3);
+  std::vector<host_buffer> live;
+  for (int step = 0; step < 400; ++step) {
+    if (live.size() == 10) live.erase(live.begin() + random() % 10);
+    host_buffer block(from, 1 + random() % (random() % 4 == 0 ? 6 * mib : mib));
+    for (const host_buffer& other : live) {
+      ASSERT_FALSE(overlap(block.data(), block.size(), other.data(), other.size()));
+    }
+    ASSERT_EQ(code_of(&table::copy, target.data(), block.data(), block.size(), queue.get()), 0);
+    block.record_stream(queue.get());
+    live.push_back(std::move(block));
+  }
+  EXPECT_LE(from.stats().peak_held_bytes, 96 * mib);
+}
+
+PAGEQUILT_ON_EVERY_BACKEND(pinned_pool);
+
+}  // namespace
+}  // namespace pagequilt::test

@@ -1,0 +1,166 @@
+#include <future>
+#include <thread>
+
+#include "staging_test.hpp"
+#include "support/scratch_file.hpp"
+
+namespace pagequilt::test {
+namespace {
+
+class transfer : public device_test {
+ protected:
+  static constexpr std::size_t size = 9 * mib + 123;
+
+  void SetUp() override {
+    device_test::SetUp();
+    if (IsSkipped() || HasFatalFailure()) return;
+    queue.emplace(gpu());
+    block.emplace(pool(gpu()), size + kib, queue->get());
+  }
+
+  transfer_engine make_engine(pq_file_io io = PQ_FILE_AUTO, std::uint32_t threads = 3) {
+    return transfer_engine(gpu(), {sizeof(pq_transfer_options), 256 * kib, threads, io});
+  }
+  bool holds(std::size_t device_offset, std::size_t offset, std::size_t bytes) {
+    const auto found = read_back(*queue, at(block->data(), device_offset), bytes);
+    return std::memcmp(found.data(), &sent[offset], bytes) == 0;
+  }
+
+  const std::vector<char> sent = some_bytes(size);
+  std::optional<stream> queue;
+  std::optional<buffer> block;
+};
+
+TEST_P(transfer, round_trips_any_size_at_any_offset) {
+  const transfer_engine engine(gpu());
+  EXPECT_LE(engine.pinned_bytes(), 128 * mib);
+  std::size_t shift = 0;
+  for (const std::size_t bytes : {std::size_t{1}, 4 * kib, mib, mib + 1, size - 64}) {
+    shift += 7;
+    engine.to_device(at(block->data(), 3), &sent[shift], bytes, queue->get());
+    EXPECT_TRUE(holds(3, shift, bytes)) << bytes;
+    std::vector<char> received(bytes + 2);
+    engine.from_device(&received[1], at(block->data(), 3), bytes, queue->get());
+    EXPECT_EQ(std::memcmp(&received[1], &sent[shift], bytes), 0) << bytes;
+    EXPECT_EQ(received.front() | received.back(), 0);
+  }
+  engine.to_device(nullptr, nullptr, 0, queue->get());
+}
+
+TEST_P(transfer, comes_after_the_streams_earlier_work) {
+  const transfer_engine engine = make_engine();
+  const staging_buffer pinned(gpu(), 8);
+  // Pinned, so that a driver would read it late if it were handed over as it is.
+  for (const auto& [source, bytes] : {std::pair<const void*, std::size_t>{sent.data(), size},
+                                      {sent.data(), 8},
+                                      {pinned.data(), 8}}) {
+    std::memcpy(pinned.data(), sent.data(), 8);
+    stall held(*queue);
+    data().write(queue->get(), block->data(), 5);
+    const std::uint64_t& earlier = data().read(queue->get(), block->data());
+    const std::jthread opener([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      held.open();
+    });
+    engine.to_device(block->data(), source, bytes, queue->get());
+    std::memset(pinned.data(), 0, 8);
+    EXPECT_TRUE(holds(0, 0, bytes));
+    EXPECT_EQ(earlier, 5U);
+  }
+}
+
+TEST_P(transfer, reports_progress_and_can_be_cancelled_from_it) {
+  const transfer_engine engine = make_engine(PQ_FILE_AUTO, 1);
+  std::vector<std::uint64_t> seen;
+  engine.to_device(block->data(), sent.data(), size, queue->get(), [&](auto done, auto total) {
+    seen.push_back(done);
+    return total == size;
+  });
+  EXPECT_GT(seen.size(), 10U);
+  EXPECT_TRUE(std::ranges::is_sorted(seen));
+  EXPECT_EQ(seen.back(), size);
+
+  std::vector<char> received(size);
+  const auto halfway = [](auto done, auto total) { return done < total / 2; };
+  EXPECT_EQ(failure_of([&] {
+              engine.from_device(received.data(), block->data(), size, queue->get(), halfway);
+            }).status(),
+            PQ_ERROR_CANCELLED);
+  EXPECT_EQ(received.front(), sent.front());
+  EXPECT_EQ(received.back(), 0);
+  const auto throwing = [](auto, auto) -> bool { throw std::range_error("mine"); };
+  EXPECT_THROW(engine.to_device(block->data(), sent.data(), size, queue->get(), throwing),
+               std::range_error);
+}
+
+TEST_P(transfer, behind_a_stalled_stream_can_be_cancelled_from_another_thread) {
+  const transfer_engine engine = make_engine();
+  {
+    const stall held(*queue);
+    auto blocked = std::async(std::launch::async, [&] {
+      return failure_of([&] { engine.to_device(block->data(), sent.data(), size, queue->get()); });
+    });
+    while (blocked.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready)
+      engine.cancel();
+    EXPECT_EQ(blocked.get().status(), PQ_ERROR_CANCELLED);
+  }
+  engine.to_device(block->data(), sent.data(), size, queue->get());
+  EXPECT_TRUE(holds(0, 0, size));
+}
+
+TEST_P(transfer, reads_ranges_of_a_file_in_every_way) {
+  const scratch_file file(std::string(sent.begin(), sent.end()));
+  std::size_t shift = 0;
+  for (const pq_file_io io : {PQ_FILE_AUTO, PQ_FILE_DIRECT, PQ_FILE_BUFFERED}) {
+    shift += 11;
+    const std::size_t tail = size - 5 * mib - shift;
+    make_engine(io).read_file(file.path(),
+                              {{5 * mib + shift, tail, block->data()},
+                               {size, 0, nullptr},
+                               {shift, 3 * mib, at(block->data(), 5 * mib)},
+                               {4095, 2, at(block->data(), 9 * mib)}},
+                              queue->get());
+    EXPECT_TRUE(holds(0, 5 * mib + shift, tail));
+    EXPECT_TRUE(holds(5 * mib, shift, 3 * mib));
+    EXPECT_TRUE(holds(9 * mib, 4095, 2));
+  }
+}
+
+TEST_P(transfer, names_the_path_and_offset_of_a_bad_file) {
+  for (const pq_file_io io : {PQ_FILE_DIRECT, PQ_FILE_BUFFERED}) {
+    const transfer_engine engine = make_engine(io, 1);
+    const scratch_file file(std::string(sent.begin(), sent.end()));
+    const auto expect = [&](const std::string& path, pq_file_range range, const std::string& text,
+                            const transfer_engine::progress& meanwhile = {}) {
+      const error why =
+          failure_of([&] { engine.read_file(path, {range}, queue->get(), meanwhile); });
+      EXPECT_EQ(why.status(), PQ_ERROR_IO);
+      EXPECT_THAT(why.what(), HasSubstr(path + " at offset " + text));
+    };
+    expect("/no/such/file", {7, 1, block->data()}, "7: No such file");
+    expect("/", {0, 1, block->data()}, "0: it is not a regular file");
+    expect(file.path(), {size - 1, 2, block->data()}, std::to_string(size - 1) + ": 2 bytes");
+    expect(file.path(), {UINT64_MAX, 2, block->data()}, std::to_string(UINT64_MAX));
+    expect(file.path(), {0, size, block->data()}, "5000000: the file ends",
+           [&](auto, auto) { return truncate(file.path().c_str(), 5'000'000) == 0; });
+    EXPECT_TRUE(holds(0, 0, 4 * mib)) << "what was read has arrived";
+  }
+}
+
+TEST_P(transfer, is_refused_during_a_capture_and_leaves_it_whole) {
+  const transfer_engine engine = make_engine();
+  const stream other(gpu());
+  gpu().call(&table::capture_begin, queue->get(), PQ_CAPTURE_GLOBAL);
+  EXPECT_EQ(
+      failure_of([&] { engine.to_device(block->data(), sent.data(), 8, queue->get()); }).status(),
+      PQ_ERROR_CAPTURE);
+  engine.to_device(block->data(), sent.data(), size, other.get());
+  pq_graph graph = nullptr;
+  EXPECT_EQ(code_of(&table::capture_end, queue->get(), &graph), 0);
+  gpu().call(&table::graph_destroy, graph);
+}
+
+PAGEQUILT_ON_EVERY_BACKEND(transfer);
+
+}  // namespace
+}  // namespace pagequilt::test
