@@ -132,6 +132,16 @@ TEST(peers, reach_old_new_and_moved_memory_and_delay_its_reuse) {
   }
 }
 
+TEST(another_device, is_not_held_back_by_a_capture) {
+  const backend both("host", "host.devices=2");
+  const stream origin(device(both, 1));
+  const graph_pool kept{pool(origin.device())};
+  const graph_pool::capture announced(kept, origin.get());
+  const pool from(device(both, 0), pool_options("mode=plain,limit=24MiB"));
+  buffer(from, 16 * mib, nullptr).reset();
+  EXPECT_NO_THROW(buffer(from, 20 * mib, nullptr).reset());
+}
+
 TEST(peers, that_are_recorded_during_a_capture_delay_reuse) {
   const backend both("host", "host.devices=2");
   const device peer(both, 1);

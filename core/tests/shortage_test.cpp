@@ -89,6 +89,17 @@ TEST(refusal, with_memory_free_blames_the_driver) {
   EXPECT_THAT(pq_last_error(), HasSubstr("80.00 GiB free"));
 }
 
+TEST(refusal, to_free_a_segment_ends_the_request_and_keeps_the_segment) {
+  table refusing = backend("host").table();
+  refusing.memory_free = [](pq_driver*, int, void*) {
+    return pq_result{PQ_ERROR_CAPTURE, 900, "memory_free"};
+  };
+  const pool from{device(backend(refusing)), pool_options("mode=plain,limit=24MiB")};
+  void* first = buffer(from, 16 * mib, nullptr).data();
+  EXPECT_EQ(shortage_of([&] { buffer(from, 20 * mib, nullptr); }).cause, PQ_OOM_DRIVER_REFUSED);
+  EXPECT_EQ(buffer(from, 16 * mib, nullptr).data(), first);
+}
+
 TEST(refusal, of_addresses_leads_to_smaller_reservations_and_then_says_so) {
   static const table host = backend("host").table();
   table refusing = host;

@@ -151,6 +151,7 @@ typedef struct pq_backend_table {
   pq_result (*host_unregister)(pq_driver*, int device, void* address);
   pq_result (*host_allocate)(pq_driver*, int device, size_t bytes, void** address);
   pq_result (*host_free)(pq_driver*, int device, void* address);
+  /** PQ_ERROR_INVALID_ARGUMENT means that the address is not pinned. */
   pq_result (*host_device_pointer)(pq_driver*, int device, void* address, void** on_device);
 
   /* Streams. A destroyed stream finishes its work; its handle may be reused, its id never. */

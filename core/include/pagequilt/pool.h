@@ -60,7 +60,9 @@ PQ_EXPORT pq_status pq_pool_create(pq_backend* backend, int device, const pq_poo
                                    pq_pool** pool);
 /** Detaches all streams and gives the memory back. Live blocks stay usable: the pool lingers, for
  * pq_free alone, until the last has gone. Memory whose work outlasts `patience_ms` is left to the
- * driver rather than unmapped under a kernel. */
+ * driver rather than unmapped under a kernel. In plain mode, or with graph pools left, this asks
+ * about all of the device's work, as a PQ_NO_STREAM free does; on a backend without device-wide
+ * events that waits for as long as the work takes. */
 PQ_EXPORT void pq_pool_destroy(pq_pool* pool);
 /** PQ_MODE_PAGED or PQ_MODE_PLAIN. */
 PQ_EXPORT pq_mode pq_pool_mode(const pq_pool* pool);
@@ -104,7 +106,8 @@ typedef uint64_t pq_graph_pool;
 PQ_EXPORT pq_status pq_graph_pool_create(pq_pool* pool, pq_graph_pool* graph_pool);
 /** Call before the vendor's begin-capture on `stream`, for every pool whose blocks the graph uses.
  * Blocks allocated or freed on any stream of that capture stay with `graph_pool`. On the
- * per-thread stream, which other threads cannot ask about, call it straight after instead. */
+ * per-thread stream, which other threads cannot ask about, call it straight after instead. Waits if
+ * another thread is in a call that waits for the whole device. */
 PQ_EXPORT pq_status pq_capture_begin(pq_pool* pool, pq_graph_pool graph_pool, pq_stream stream);
 /** Call after the vendor's end-capture, whether or not that succeeded. */
 PQ_EXPORT pq_status pq_capture_end(pq_pool* pool, pq_stream stream);

@@ -129,12 +129,16 @@ typedef struct pq_host_pool pq_host_pool;
  * `options` (null for the defaults), and holds at most `limit_bytes`, which may be PQ_NO_LIMIT. */
 PQ_EXPORT pq_status pq_host_pool_create(pq_backend* backend, int device, uint64_t limit_bytes,
                                         const pq_staging_options* options, pq_host_pool** pool);
-/** Live blocks stay usable: the pool lingers, for frees alone, until the last has gone. */
+/** Live blocks stay usable: the pool lingers, for frees alone, until the last has gone. If the
+ * device stays busy for longer than `patience_ms`, the memory is left pinned. It asks about all of
+ * the device's work, as a PQ_NO_STREAM free does. */
 PQ_EXPORT void pq_host_pool_destroy(pq_host_pool* pool);
-/** The CPU may write the block at once. Zero bytes succeed and give null. */
+/** The CPU may write the block at once. Zero bytes succeed and give null. At the limit this, like
+ * a trim, unpins idle memory, for which the driver may wait for the whole device. */
 PQ_EXPORT pq_status pq_host_allocate(pq_host_pool* pool, size_t bytes, void** block);
-/** The block is reused once the work now on `stream` has finished; PQ_NO_STREAM means all work on
- * the device. A block that a capture has used is never reused. Null is ignored. */
+/** The block is reused once the work now on `stream` has finished. PQ_NO_STREAM means all work on
+ * the device, and has that constant's rule about captures. A block that is freed or recorded on a
+ * stream while that is being captured is never reused. Null is ignored. */
 PQ_EXPORT pq_status pq_host_free(pq_host_pool* pool, void* block, pq_stream stream);
 /** Frees a block that no copy is using, apart from those declared by pq_host_record_stream. */
 PQ_EXPORT pq_status pq_host_free_unused(pq_host_pool* pool, void* block);

@@ -86,6 +86,9 @@ out_of_memory explain(const shortage& facts) {
             size_text(facts.driver_total) + ". ";
   }
   text += advice(facts, cause);
+  if (facts.capture_open && facts.mode == PQ_MODE_PLAIN && facts.releasable != 0) {
+    text += " Idle segments cannot be released while a capture is open; trim before it begins.";
+  }
   if (facts.unadopted_capture) {
     text += " Capture " + std::to_string(*facts.unadopted_capture) +
             " was never announced, and keeps memory until pq_graph_pool_adopt is called for it.";

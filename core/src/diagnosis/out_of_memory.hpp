@@ -26,6 +26,7 @@ struct shortage {
   /// Empty if the driver was not asked or would not say.
   std::optional<std::uint64_t> driver_free{};
   std::uint64_t driver_total = 0;
+  bool capture_open = false;
   std::optional<std::uint64_t> unadopted_capture{};
 };
 

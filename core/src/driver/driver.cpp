@@ -7,6 +7,13 @@ namespace pagequilt::core {
 driver::driver(std::shared_ptr<opened_backend> backend, int device)
     : backend_(std::move(backend)), device_(device), info_(backend_->device_info(device)) {}
 
+bool driver::in_reach_of_capture(pq_stream stream) {
+  pq_capture_state state = PQ_CAPTURE_NONE;
+  std::uint64_t id = 0;
+  require(&table::capture_state, stream, &state, &id);
+  return state != PQ_CAPTURE_NONE;
+}
+
 std::optional<std::uint64_t> driver::capture_of(pq_stream stream) {
   pq_capture_state state = PQ_CAPTURE_NONE;
   std::uint64_t id = 0;

@@ -72,6 +72,8 @@ class driver {
     return undo_on(device_, entry, arguments...);
   }
 
+  /// Whether recording an event on the stream would touch a capture.
+  bool in_reach_of_capture(pq_stream stream);
   /// The id of the capture that the stream is part of, if any.
   std::optional<std::uint64_t> capture_of(pq_stream stream);
 

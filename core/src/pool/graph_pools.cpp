@@ -60,7 +60,8 @@ std::size_t graph_pools::close_captures(Matches matches) {
   return closed;
 }
 
-void graph_pools::begin_capture(pq_graph_pool graph, pq_stream origin) {
+std::vector<int> graph_pools::begin_capture(pq_graph_pool graph, pq_stream origin,
+                                            std::vector<int> devices) {
   find(graph);
   if (origin == PQ_NO_STREAM || origin == driver_.info().legacy_stream) {
     throw error(PQ_ERROR_INVALID_ARGUMENT,
@@ -76,6 +77,7 @@ void graph_pools::begin_capture(pq_graph_pool graph, pq_stream origin) {
     throw error(PQ_ERROR_CAPTURE,
                 "this capture has used the pool already; announce it before it begins");
   }
+  if (!id) devices.push_back(streams_.device_of(origin));
   if (!id && captures_.empty()) {
     // The last chance to give earlier frees the events that let the capture reuse them.
     streams_.allow_fast_path(false);
@@ -85,7 +87,8 @@ void graph_pools::begin_capture(pq_graph_pool graph, pq_stream origin) {
     reopen.dismiss();
   }
   if (!in_use(graph)) recycle(graph);
-  add_capture({graph, identity, id, std::make_unique<announced_capture>()});
+  add_capture({graph, identity, id, std::make_unique<announced_capture>(devices)});
+  return devices;
 }
 
 void graph_pools::end_capture(pq_stream origin) {

@@ -27,7 +27,8 @@ class graph_pools {
       : driver_(calls), order_(order), blocks_(blocks), streams_(streams) {}
 
   pq_graph_pool create();
-  void begin_capture(pq_graph_pool graph, pq_stream origin);
+  /// `devices` can use the pool's memory. Returns them with the origin's own.
+  std::vector<int> begin_capture(pq_graph_pool graph, pq_stream origin, std::vector<int> devices);
   void end_capture(pq_stream origin);
   pq_graph_pool adopt(std::uint64_t capture_id);
   /// Throws unless the graph pool exists and no capture is using it.

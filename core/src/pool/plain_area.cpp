@@ -65,7 +65,9 @@ bool plain_area::back(placement& where, const request& wanted, const resort& all
 
 std::uint64_t plain_area::release(std::uint64_t bytes) {
   // Freeing synchronises the device, which no capture survives.
-  if (bytes == 0 || context_.order.capture_open() || announced_capture::any()) return 0;
+  if (bytes == 0 || context_.order.capture_open() ||
+      announced_capture::any_on(context_.calls.device()))
+    return 0;
   std::vector<const region*> candidates;
   for (const auto& [base, segment] : regions_) {
     if (idle(segment) && finished(segment)) candidates.push_back(&segment);

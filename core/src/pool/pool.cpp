@@ -58,9 +58,10 @@ pq_graph_pool pool::create_graph_pool() {
 
 void pool::begin_capture(pq_graph_pool graph, pq_stream stream) {
   guard held = enter();
-  graphs_.begin_capture(graph, explicit_handle(stream));
+  const auto devices =
+      graphs_.begin_capture(graph, explicit_handle(stream), memory_.context().accessors);
   held.unlock();
-  announced_capture::outwait_device_wide_calls();
+  for (const int device : devices) announced_capture::outwait_device_wide_calls(device);
 }
 
 void pool::end_capture(pq_stream stream) {

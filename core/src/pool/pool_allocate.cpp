@@ -57,6 +57,7 @@ shortage pool::describe_shortage(const demand& asked, std::size_t bytes) {
                  .releasable = memory_.usage().releasable,
                  .fits_later = memory_.would_fit_later(asked),
                  .driver_total = driver_.info().total_bytes};
+  facts.capture_open = order_.capture_open() || announced_capture::any_on(facts.device);
   facts.unadopted_capture = graphs_.unadopted();
   if (asked.refused) {
     facts.refusal = asked.refused->result;
@@ -104,7 +105,9 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
     if (void* made = try_allocate(asked, bytes, stream)) return made;
     if (memory_.has_to_free()) {
       const pq_result freeing = free_segments(held);
-      if (!failed(freeing) || freeing.status == PQ_ERROR_CAPTURE) continue;
+      // With no vendor code, a capture has just been announced, and the next try will see that.
+      if (!failed(freeing) || (freeing.status == PQ_ERROR_CAPTURE && freeing.vendor_code == 0))
+        continue;
       asked.refused = refusal{freeing, 0};
       throw explain(describe_shortage(asked, bytes));
     }

@@ -31,18 +31,19 @@ std::chrono::steady_clock::time_point pool::patience_ends() const {
 }
 
 bool pool::fence(guard& held) {
-  if (!order_.needs_fence()) return false;
-  const device_wide_permit permit;
-  if (!permit) return false;
+  bool fenced = false;
   for (const dependency& due : order_.unfenced()) {
     const int device = due.on->device;
+    const device_wide_permit permit(device);
+    if (!permit) continue;
     unlocked(held, [&] {
       const relaxed_capture relaxed(driver_);
       check(driver_.call_on(device, &table::device_synchronize));
     });
     stream_order::fenced(due);
+    fenced = true;
   }
-  return true;
+  return fenced;
 }
 
 pq_result pool::free_segments(guard& held) {
@@ -50,7 +51,7 @@ pq_result pool::free_segments(guard& held) {
   while (const auto segment = memory_.next_to_free()) {
     pq_result result{PQ_ERROR_CAPTURE, 0, "freeing a segment during a capture"};
     const on_exit account([&] { memory_.finish_freeing(*segment, !failed(result)); });
-    if (const device_wide_permit permit; permit) {
+    if (const device_wide_permit permit(driver_.device()); permit) {
       unlocked(held, [&] {
         const relaxed_capture relaxed(driver_);
         result = driver_.call(&table::memory_free, to_pointer(segment->base));

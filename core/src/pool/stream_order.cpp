@@ -93,10 +93,7 @@ bool stream_order::may_break_capture(const timeline& line) {
 }
 
 bool stream_order::capturing(const timeline& line) {
-  pq_capture_state state = PQ_CAPTURE_NONE;
-  std::uint64_t id = 0;
-  check(driver_.call_on(line.device, &table::capture_state, line.stream, &state, &id));
-  return state != PQ_CAPTURE_NONE;
+  return driver_.in_reach_of_capture(line.stream);
 }
 
 dependency stream_order::mark(timeline& line) {
@@ -118,12 +115,12 @@ dependency stream_order::publish(const dependency& of_cache) {
 bool stream_order::recordable(const timeline& line) const {
   if (capture_open_) return false;
   if (line.type != kind::whole_device) return line.type == kind::attached;
-  return driver_.has(PQ_CAP_DEVICE_EVENTS) && !announced_capture::any();
+  return driver_.has(PQ_CAP_DEVICE_EVENTS) && !announced_capture::any_on(line.device);
 }
 
 bool stream_order::record_beside_captures(timeline& line) {
   if (line.type == kind::whole_device) {
-    const device_wide_permit permit;
+    const device_wide_permit permit(line.device);
     if (permit) record(line, false);
     return static_cast<bool>(permit);
   }

@@ -91,13 +91,14 @@ chain::outcome chain::climb(pq_rung rung, target memory, std::size_t step) {
         {sizeof(pq_staging_attempt), rung, status, code, skipped, memory.bytes, took.count(), {}});
     std::snprintf(attempts_.back().note, sizeof attempts_.back().note, "%s", note.c_str());
   };
-  if (const auto harm = known_harm(rung, std::min(step, memory.bytes))) {
+  const std::size_t lead = address_of(memory.address) % os::page_bytes();  // Pins take whole pages.
+  if (const auto harm = known_harm(rung, lead + std::min(step, memory.bytes))) {
     record(PQ_ERROR_UNSUPPORTED, 0, true, *harm);
     return nullptr;
   }
+  const bool ours = memory.address == nullptr;
   outcome got;
   try {
-    const bool ours = memory.address == nullptr;
     if (ours && !own_) require_available(memory.bytes);
     if (ours && (registers(rung) || rung == PQ_RUNG_PAGEABLE)) {
       const unsigned threads = options_.threads != 0 ? options_.threads : useful_threads(limits_);
@@ -113,15 +114,24 @@ chain::outcome chain::climb(pq_rung rung, target memory, std::size_t step) {
     return got;
   } catch (const error& why) {
     std::string note = why.what();
+    std::size_t stuck = 0;
     if (got && got->size() != 0) {
       furthest_ = std::max(furthest_, got->size());
       note += "; rolled back " + std::to_string(got->segments().size()) + " before it";
-      if (const std::size_t stuck = got->release(); stuck != 0) {
+      stuck = got->release();
+      if (stuck != 0) {
         note += ", but the driver kept " + size_text(stuck) + " pinned, which stays mapped";
       }
     }
     record(why.status(), why.vendor_code(), got == nullptr, note);
     if (why.status() == PQ_ERROR_CONTEXT_LOST) throw;
+    if (stuck != 0 && !ours) {
+      throw error(PQ_ERROR_DRIVER,
+                  "pinning failed part-way, and the driver would not unregister " +
+                      size_text(stuck) + " of the memory at " + address_text(memory.address) +
+                      ": it must not be unmapped",
+                  why.vendor_code());
+    }
     return nullptr;
   }
 }

@@ -72,8 +72,10 @@ void host_pool::reclaim(bool all) {
   const relaxed_capture relaxed(driver_);
   for (auto at = pending_.begin(); at != pending_.end();) {
     if (!at->needs_device && markers_.poll(at->work)) {
-      stats_.pending_bytes -= at->addresses->size;
-      ranges_.give(at->addresses);
+      if (at->addresses != nullptr) {
+        stats_.pending_bytes -= at->addresses->size;
+        ranges_.give(at->addresses);
+      }
       at = pending_.erase(at);
     } else if (all) {
       ++at;
@@ -85,8 +87,8 @@ void host_pool::reclaim(bool all) {
 
 void host_pool::cover_device(guard& held) {
   if (std::ranges::none_of(pending_, &block::needs_device)) return;
-  const device_wide_permit permit;
-  if (!permit) return;
+  const device_wide_permit permit(driver_.device());
+  if (!permit || driver_.in_reach_of_capture(nullptr)) return;
   // They leave the list meanwhile, so that the fence is not taken to cover a later free.
   std::list<block> covered;
   for (auto next = pending_.begin(); next != pending_.end();) {
@@ -122,15 +124,18 @@ bool host_pool::release_idle(guard& held) {
   if (bytes == 0) return false;
   leaving_ += bytes;
   held.unlock();
-  idle.clear();
+  std::uint64_t stuck = 0;
+  for (slab& each : idle) stuck += each.memory->release();
   held.lock();
   leaving_ -= bytes;
-  stats_.held_bytes -= bytes;
+  stuck_ += stuck;
+  stats_.held_bytes -= bytes - stuck;
   return true;
 }
 
-bool host_pool::outwait(guard& held, std::chrono::steady_clock::time_point deadline) {
-  if (stats_.pending_bytes + leaving_ == 0 || std::chrono::steady_clock::now() >= deadline) {
+bool host_pool::outwait(guard& held, std::chrono::steady_clock::time_point deadline) const {
+  if ((pending_.empty() && stats_.pending_bytes + leaving_ == 0) ||
+      std::chrono::steady_clock::now() >= deadline) {
     return false;
   }
   held.unlock();
@@ -202,8 +207,9 @@ host_pool::block& host_pool::find(void* address) {
 void host_pool::add_user(block& used, pq_stream stream) {
   if (stream == PQ_NO_STREAM) {
     used.needs_device = true;
-  } else if (driver_.capture_of(stream)) {
-    used.captured = true;
+  } else if (driver_.in_reach_of_capture(stream)) {
+    // Or it is the legacy stream, which may not be touched while a blocking one is captured.
+    (driver_.capture_of(stream) ? used.captured : used.needs_device) = true;
   } else {
     if (!used.work.empty()) {
       const relaxed_capture relaxed(driver_);
@@ -251,7 +257,11 @@ void host_pool::trim() {
   guard held = lock();
   cover_device(held);
   reclaim(true);
+  const std::uint64_t stuck_before = stuck_;
   release_idle(held);
+  if (stuck_ == stuck_before) return;
+  throw error(PQ_ERROR_DRIVER, "the driver would not release " + size_text(stuck_ - stuck_before) +
+                                   ", which stays pinned and counts against the pool's limit");
 }
 
 pq_pool_stats host_pool::stats() {
@@ -266,13 +276,16 @@ pq_pool_stats host_pool::stats() {
 bool host_pool::wind_down(guard& held) {
   if (!closed_ || !live_.empty()) return false;
   const auto deadline = patience_ends();
+  // Unpinning waits for all of the device's work, however long that takes. So an entry with no
+  // addresses stands for that work, and nothing is unpinned unless it finishes in time.
+  if (!slabs_.empty()) quietly([&] { pending_.push_back({nullptr, {}, true}); });
   do {
     quietly([&] {
       cover_device(held);
       reclaim(true);
     });
   } while (!driver_.lost() && outwait(held, deadline));
-  quietly([&] { release_idle(held); });
+  if (pending_.empty()) quietly([&] { release_idle(held); });
   // What is left may still be in use by a copy or a graph.
   for (slab& each : slabs_) each.memory->abandon();
   return true;

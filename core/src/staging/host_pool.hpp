@@ -64,7 +64,7 @@ class host_pool {
   /// Unpins idle slabs, unlocked because that may wait for the device. False if there were none.
   bool release_idle(guard& held);
   /// Unlocks for a moment, unless nothing is pending or the deadline has passed.
-  bool outwait(guard& held, std::chrono::steady_clock::time_point deadline);
+  bool outwait(guard& held, std::chrono::steady_clock::time_point deadline) const;
   [[nodiscard]] std::chrono::steady_clock::time_point patience_ends() const;
   [[noreturn]] void refuse(std::size_t bytes, const std::optional<error>& refusal);
   bool wind_down(guard& held);
@@ -83,6 +83,8 @@ class host_pool {
   pq_pool_stats stats_;
   /// Held by slabs that another thread is unpinning.
   std::uint64_t leaving_ = 0;
+  /// Held for good, because the driver would not unpin it.
+  std::uint64_t stuck_ = 0;
   bool closed_ = false;
 };
 

@@ -72,10 +72,7 @@ std::uint64_t transfer_engine::pinned_bytes() const {
 void transfer_engine::check_stream(pq_stream stream) {
   process_.require_same_process();
   if (stream == PQ_NO_STREAM) throw invalid("a transfer needs a stream");
-  pq_capture_state state = PQ_CAPTURE_NONE;
-  std::uint64_t id = 0;
-  driver_.require(&table::capture_state, stream, &state, &id);
-  if (state == PQ_CAPTURE_NONE) return;
+  if (!driver_.in_reach_of_capture(stream)) return;
   throw error(PQ_ERROR_CAPTURE,
               "a transfer cannot be captured, because the CPU does part of it; capture a copy "
               "from a staging buffer instead");
@@ -87,9 +84,9 @@ bool transfer_engine::copy_directly(void* to, const void* from, const void* host
   if (bytes == 0) return true;
   // The driver would come back to pinned memory after the call has returned.
   void* unused = nullptr;
-  if (!failed(driver_.call(&table::host_device_pointer, const_cast<void*>(host), &unused))) {
-    return false;
-  }
+  const pq_result pinned =
+      driver_.call(&table::host_device_pointer, const_cast<void*>(host), &unused);
+  if (pinned.status != PQ_ERROR_INVALID_ARGUMENT) return false;
   const relaxed_capture relaxed(driver_);
   if (failed(driver_.call(&table::copy, to, from, bytes, stream))) return false;
   if (to == host) driver_.require(&table::stream_synchronize, stream);
@@ -98,8 +95,13 @@ bool transfer_engine::copy_directly(void* to, const void* from, const void* host
 
 void transfer_engine::await(pq_stream stream, transfer_job& job) {
   const relaxed_capture relaxed(driver_);
+  std::unique_lock lock(markers_mutex_);
   const marker reached = markers_.take(stream);
-  const on_exit keep([&] { markers_.give(reached); });
+  lock.unlock();
+  const on_exit keep([&] {
+    lock.lock();
+    markers_.give(reached);
+  });
   check(driver_.call_on(reached.device, &table::event_record, reached.event, stream));
   const auto start = std::chrono::steady_clock::now();
   while (!job.ended()) {
@@ -112,10 +114,15 @@ void transfer_engine::await(pq_stream stream, transfer_job& job) {
 }
 
 void transfer_engine::run(transfer_job& job, pq_stream stream, const lane::filler& fill) {
+  if (job.total() == 0) return job.conclude();
+  // Before taking the turn, so that a stalled stream holds up no other stream's transfer.
+  await(stream, job);
   std::unique_lock lock(turn_, std::defer_lock);
-  while (!job.ended() && !lock.try_lock()) std::this_thread::sleep_for(idle_pause);
-  if (lock.owns_lock() && job.total() != 0) {
-    await(stream, job);
+  while (!job.ended() && !lock.try_lock()) {
+    std::this_thread::sleep_for(idle_pause);
+    job.report();
+  }
+  if (lock.owns_lock()) {
     // Several chunks for each thread, so that the device is busy almost from the start.
     const std::size_t share = std::bit_floor(job.total() / crew_->size() / 4);
     const std::size_t chunk_bytes = std::min(std::max(share, smallest_chunk), options_.slot_bytes);

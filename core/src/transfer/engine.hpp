@@ -52,10 +52,11 @@ class transfer_engine {
   std::unique_ptr<pinned_memory> ring_;
   bool ring_takes_direct_io_ = false;
   std::deque<lane> lanes_;
+  std::mutex markers_mutex_;
   marker_store markers_;
   std::optional<crew> crew_;
   std::atomic<std::uint64_t> cancellations_ = 0;
-  /// Held for the length of a transfer.
+  /// Held while a transfer uses the ring.
   std::mutex turn_;
 };
 

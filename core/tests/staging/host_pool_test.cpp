@@ -1,4 +1,4 @@
-#include <map>
+#include <future>
 #include <random>
 #include <thread>
 
@@ -74,6 +74,30 @@ TEST_P(pinned_pool, keeps_a_block_that_a_graph_uses) {
   gpu().call(&table::capture_end, queue.get(), &graph);
   gpu().call(&table::graph_destroy, graph);
   EXPECT_NE(host_buffer(from, kib).data(), block);
+}
+
+TEST_P(pinned_pool, leaves_the_legacy_stream_alone_while_a_blocking_one_is_captured) {
+  const stream origin(gpu(), PQ_STREAM_BLOCKING);
+  const host_pool from(gpu());
+  void* block = from.allocate(2 * mib);
+  gpu().call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
+  from.free(block, nullptr);
+  EXPECT_NE(host_buffer(from, 2 * mib).data(), block);
+  pq_graph graph = nullptr;
+  EXPECT_EQ(code_of(&table::capture_end, origin.get(), &graph), 0);
+  gpu().call(&table::graph_destroy, graph);
+}
+
+TEST_P(pinned_pool, is_destroyed_without_waiting_for_an_unrelated_stall) {
+  const stream unrelated(gpu());
+  setenv("PAGEQUILT_CONF", "patience_ms=5", 1);
+  std::optional<host_pool> from(gpu());
+  unsetenv("PAGEQUILT_CONF");
+  host_buffer(*from, kib).reset();
+  stall held(unrelated);
+  const auto destroyed = std::async(std::launch::async, [&] { from.reset(); });
+  EXPECT_EQ(destroyed.wait_for(std::chrono::seconds(20)), std::future_status::ready);
+  held.open();
 }
 
 TEST_P(pinned_pool, refuses_bad_input_and_outlasts_its_destruction) {

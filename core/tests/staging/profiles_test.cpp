@@ -1,7 +1,7 @@
 // Each host-memory profile at the sizes of its report, and each driver call failing in turn.
 #include <sys/mman.h>
 
-#include <atomic>
+#include <array>
 #include <fstream>
 #include <map>
 
@@ -11,6 +11,20 @@ namespace pagequilt::test {
 namespace {
 
 bool is_mapped(void* address) { return msync(address, 1, MS_ASYNC) == 0; }
+
+/// Addresses are soon mapped again, so memory that was registered is known by a tag inside it.
+constexpr std::uint64_t tag = 0x7265676973746572;
+constexpr std::size_t tag_offset = 8 * kib;
+
+bool still_there(void* registered) {
+  std::ifstream memory;
+  memory.rdbuf()->pubsetbuf(nullptr, 0);
+  memory.open("/proc/self/mem", std::ios::binary);
+  std::uint64_t found = 0;
+  memory.seekg(reinterpret_cast<std::intptr_t>(at(registered, tag_offset)));
+  memory.read(reinterpret_cast<char*>(&found), sizeof found);
+  return found == tag;
+}
 
 /// Sits under the faults wrapper, and sees what really gets pinned and made.
 class ledger {
@@ -23,10 +37,11 @@ class ledger {
     table watched = inner;
     watched.host_register = [](pq_driver* d, int device, void* at, size_t bytes, uint32_t flags) {
       ever_registered.push_back(at);
+      std::memcpy(test::at(at, tag_offset), &tag, sizeof tag);
       return pinned(inner.host_register(d, device, at, bytes, flags), &at, true);
     };
     watched.host_allocate = [](pq_driver* d, int device, size_t bytes, void** at) {
-      own_memory_was_gone = std::ranges::none_of(ever_registered, is_mapped);
+      own_memory_was_gone = std::ranges::none_of(ever_registered, still_there);
       return pinned(inner.host_allocate(d, device, bytes, at), at, false);
     };
     watched.host_unregister = unpin<&table::host_unregister>;
@@ -96,7 +111,7 @@ class profiles : public device_test {
 TEST_P(profiles, register_whole_fails) {
   EXPECT_EQ(outcome(under("profile=register-whole-fails"), 2 * gib), "whole:1 segmented:0");
   EXPECT_EQ(ledger::ever_registered.size(), 8U);
-  EXPECT_TRUE(std::ranges::none_of(ledger::ever_registered, is_mapped));
+  EXPECT_TRUE(std::ranges::none_of(ledger::ever_registered, still_there));
   const device& on = under("profile=register-whole-fails,faults.code=2");
   EXPECT_EQ(outcome(on, 300 * mib), "whole:2 segmented:0");
   EXPECT_TRUE(on.has(PQ_CAP_SIMULATED));
@@ -132,8 +147,22 @@ TEST_P(profiles, unregister_fails) {
   EXPECT_THAT(staging_attempts()[1].note, HasSubstr("kept 256.00 MiB pinned"));
   ASSERT_EQ(ledger::pins.size(), 1U);
   for (void* segment : ledger::ever_registered) {
-    EXPECT_EQ(is_mapped(segment), ledger::pins.contains(segment));
+    EXPECT_EQ(still_there(segment), ledger::pins.contains(segment));
   }
+}
+
+TEST_P(profiles, unregister_fails_is_never_kept_quiet) {
+  static std::array<char, 8 * mib> own;
+  const staging_options small_segments("segment_size=1MiB,rungs=segmented+pageable");
+  const device& on = under("profile=unregister-fails");
+  EXPECT_THAT(
+      failure_of([&] { staging_buffer(on, own.data(), own.size(), small_segments); }).what(),
+      HasSubstr("must not be unmapped"));
+
+  const host_pool from(under("profile=unregister-fails"));
+  host_buffer(from, 8 * mib).reset();
+  EXPECT_THAT(failure_of([&] { from.trim(); }).what(), HasSubstr("stays pinned"));
+  EXPECT_EQ(from.stats().held_bytes, 8 * mib);
 }
 
 TEST_P(profiles, linux_6_11) {
@@ -185,7 +214,7 @@ void fail_each_call(const std::string& profile, int at_least, Use use) {
     why.status() == PQ_SUCCESS ? ++clean_runs : (++failed_runs, clean_runs = 0);
     ASSERT_NE(why.status(), PQ_ERROR_INTERNAL) << why.what();
     ASSERT_EQ(ledger::pins.size() + ledger::objects + ledger::mistakes, 0U) << "call " << call;
-    ASSERT_TRUE(std::ranges::none_of(ledger::ever_registered, is_mapped)) << "call " << call;
+    ASSERT_TRUE(std::ranges::none_of(ledger::ever_registered, still_there)) << "call " << call;
     if (clean_runs == 60) break;
   }
   EXPECT_EQ(clean_runs, 60) << "the calls were not all reached";

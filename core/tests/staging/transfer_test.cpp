@@ -95,11 +95,14 @@ TEST_P(transfer, reports_progress_and_can_be_cancelled_from_it) {
 
 TEST_P(transfer, behind_a_stalled_stream_can_be_cancelled_from_another_thread) {
   const transfer_engine engine = make_engine();
+  const stream other(gpu());
   {
     const stall held(*queue);
     auto blocked = std::async(std::launch::async, [&] {
       return failure_of([&] { engine.to_device(block->data(), sent.data(), size, queue->get()); });
     });
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    engine.to_device(block->data(), sent.data(), size, other.get());  // It holds up nobody else.
     while (blocked.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready)
       engine.cancel();
     EXPECT_EQ(blocked.get().status(), PQ_ERROR_CANCELLED);
@@ -161,6 +164,25 @@ TEST_P(transfer, is_refused_during_a_capture_and_leaves_it_whole) {
 }
 
 PAGEQUILT_ON_EVERY_BACKEND(transfer);
+
+TEST(small_transfer, takes_the_ring_if_the_driver_will_not_say_what_is_pinned) {
+  table vague = backend("host").table();
+  vague.host_device_pointer = [](pq_driver*, int, void*, void**) {
+    return pq_result{PQ_ERROR_DRIVER, 999, "host_device_pointer"};
+  };
+  const device on{backend(vague)};
+  const stream queue(on);
+  const staging_buffer pinned(on, 8);
+  const buffer block(pool(on), 8, queue.get());
+  const transfer_engine engine(on);
+  const stall held(queue);
+  EXPECT_EQ(failure_of([&] {
+              engine.to_device(block.data(), pinned.data(), 8, queue.get(),
+                               [](auto, auto) { return false; });
+            }).status(),
+            PQ_ERROR_CANCELLED)
+      << "it was waiting for the stream, not leaving a copy behind";
+}
 
 }  // namespace
 }  // namespace pagequilt::test
