@@ -7,6 +7,7 @@ add_library(pagequilt_core OBJECT
   src/diagnosis/out_of_memory.cpp
   src/driver/capture_census.cpp
   src/driver/driver.cpp
+  src/driver/marker_store.cpp
   src/driver/opened_backend.cpp
   src/os/host.cpp
   src/os/host_memory.cpp
@@ -36,7 +37,6 @@ add_library(pagequilt_core OBJECT
   src/pool/vmm_probe.cpp
   src/staging/chain.cpp
   src/staging/host_pool.cpp
-  src/staging/marker_store.cpp
   src/staging/pinned_memory.cpp
   src/staging/staging_buffer.cpp
   src/support/config.cpp

@@ -3,6 +3,7 @@
 #include <pagequilt/units.hpp>
 
 #include <algorithm>
+#include <utility>
 
 #include "driver/capture_census.hpp"
 #include "support/arithmetic.hpp"
@@ -73,7 +74,8 @@ std::uint64_t plain_area::release(std::uint64_t bytes) {
     if (idle(segment) && finished(segment)) candidates.push_back(&segment);
   }
   // Small segments go first: a large one can serve more requests.
-  std::ranges::stable_sort(candidates, {}, &region::size);
+  std::ranges::sort(candidates, {},
+                    [](const region* each) { return std::pair(each->size, each->base); });
   std::uint64_t released = 0;
   for (const region* segment : candidates) {
     if (released >= bytes) break;

@@ -106,8 +106,8 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
     if (memory_.has_to_free()) {
       const pq_result freeing = free_segments(held);
       // With no vendor code, a capture has just been announced, and the next try will see that.
-      if (!failed(freeing) || (freeing.status == PQ_ERROR_CAPTURE && freeing.vendor_code == 0))
-        continue;
+      const bool postponed = freeing.status == PQ_ERROR_CAPTURE && freeing.vendor_code == 0;
+      if (!failed(freeing) || postponed) continue;
       asked.refused = refusal{freeing, 0};
       throw explain(describe_shortage(asked, bytes));
     }

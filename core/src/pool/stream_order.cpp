@@ -20,17 +20,6 @@ bool run_out(const timeline& line) { return line.marks.empty() && !line.uncovere
 
 }  // namespace
 
-stream_order::~stream_order() {
-  quietly([&] {
-    for (const timeline& line : timelines_) {
-      for (const auto& mark : line.marks) spare_events_[line.device].push_back(mark.event);
-    }
-    for (const auto& [device, events] : spare_events_) {
-      for (pq_event event : events) driver_.undo_on(device, &table::event_destroy, event);
-    }
-  });
-}
-
 timeline& stream_order::open(pq_stream stream, int device, kind type) {
   const auto reusable = [](const timeline& line) {
     return line.type == kind::closed && run_out(line);
@@ -55,27 +44,15 @@ timeline& stream_order::whole_device(int device) {
   return *devices_.at(device);
 }
 
-pq_event stream_order::take_event(int device) {
-  auto& spare = spare_events_[device];
-  pq_event event = nullptr;
-  if (spare.empty()) {
-    check(driver_.call_on(device, &table::event_create, &event));
-  } else {
-    event = spare.back();
-    spare.pop_back();
-  }
-  return event;
-}
-
 dependency stream_order::record(timeline& line, bool replace_newest) {
   if (!replace_newest && (line.marks.size() + 1) % marks_between_polls == 0) {
     const relaxed_capture relaxed(driver_);
     poll(line);
   }
   const bool replace = (replace_newest && !line.marks.empty()) || line.marks.size() >= most_marks;
-  pq_event event = replace ? line.marks.back().event : take_event(line.device);
+  pq_event event = replace ? line.marks.back().event : events_.take_on(line.device).event;
   on_exit keep_event([&] {
-    if (!replace) spare_events_[line.device].push_back(event);
+    if (!replace) events_.give({line.device, event});
   });
   check(line.type == kind::whole_device
             ? driver_.call_on(line.device, &table::event_record_device, event)
@@ -129,7 +106,7 @@ bool stream_order::record_beside_captures(timeline& line) {
   if (!capturing(line)) return true;
   // Another thread began to capture the stream unannounced, so the event may be part of that
   // capture, where a query would break it.
-  spare_events_[line.device].push_back(line.marks.back().event);
+  events_.give({line.device, line.marks.back().event});
   line.marks.pop_back();
   line.defer();
   return false;
@@ -184,9 +161,8 @@ void stream_order::poll(timeline& line) {
     done = marks.begin();
     while (done + 1 != marks.end() && event_finished(line, *done)) ++done;
   }
-  auto& spare = spare_events_[line.device];
   for (auto count = done - marks.begin(); count > 0; --count) {
-    spare.push_back(marks.front().event);
+    events_.give({line.device, marks.front().event});
     line.finished = marks.front().tick;
     marks.pop_front();
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "driver/driver.hpp"
+#include "driver/marker_store.hpp"
 #include "pool/dependency_set.hpp"
 #include "pool/timeline.hpp"
 
@@ -15,10 +16,9 @@ namespace pagequilt::core {
 /// Owns the timelines, and makes every call that records, polls or waits on an event.
 class stream_order {
  public:
-  explicit stream_order(driver& calls) : driver_(calls) {}
+  explicit stream_order(driver& calls) : driver_(calls), events_(calls) {}
   stream_order(const stream_order&) = delete;
   stream_order& operator=(const stream_order&) = delete;
-  ~stream_order();
 
   timeline& open(pq_stream stream, int device, timeline::kind type);
   /// The stream is never touched again. Its deferred dependencies must be covered.
@@ -65,7 +65,6 @@ class stream_order {
   [[nodiscard]] std::uint64_t waits() const { return waits_; }
 
  private:
-  pq_event take_event(int device);
   dependency record(timeline& line, bool replace_newest);
   /// Whether the stream may be given an event during a call that does not name it.
   [[nodiscard]] bool recordable(const timeline& line) const;
@@ -78,10 +77,10 @@ class stream_order {
   void poll(timeline& line);
 
   driver& driver_;
+  marker_store events_;
   /// Never shrinks: dependencies point here.
   std::deque<timeline> timelines_;
   std::map<int, timeline*> devices_;
-  std::map<int, std::vector<pq_event>> spare_events_;
   bool capture_open_ = false;
   std::uint64_t waits_ = 0;
 };

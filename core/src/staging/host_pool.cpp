@@ -104,7 +104,7 @@ void host_pool::cover_device(guard& held) {
   }
   for (block& each : covered) {
     if (driver_.has(PQ_CAP_DEVICE_EVENTS)) {
-      each.work.push_back(markers_.take_for_device());
+      each.work.push_back(markers_.take_on(driver_.device()));
       driver_.require(&table::event_record_device, each.work.back().event);
     }
     each.needs_device = false;

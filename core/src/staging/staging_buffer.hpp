@@ -7,9 +7,9 @@
 #include <memory>
 #include <mutex>
 
+#include "driver/marker_store.hpp"
 #include "os/process.hpp"
 #include "staging/chain.hpp"
-#include "staging/marker_store.hpp"
 
 namespace pagequilt::core {
 

@@ -9,8 +9,8 @@
 #include <span>
 #include <string>
 
+#include "driver/marker_store.hpp"
 #include "os/process.hpp"
-#include "staging/marker_store.hpp"
 #include "staging/pinned_memory.hpp"
 #include "transfer/crew.hpp"
 #include "transfer/lane.hpp"

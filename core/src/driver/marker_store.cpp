@@ -1,4 +1,4 @@
-#include "staging/marker_store.hpp"
+#include "driver/marker_store.hpp"
 
 namespace pagequilt::core {
 

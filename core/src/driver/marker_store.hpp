@@ -15,8 +15,7 @@ struct marker {
   pq_event event;
 };
 
-/// Records and polls the events that say when the device has done with host memory, and keeps
-/// finished ones for reuse. Hold a relaxed_capture to poll. Not thread-safe.
+/// Owns events, and keeps finished ones for reuse. Hold a relaxed_capture to poll. Not thread-safe.
 class marker_store {
  public:
   explicit marker_store(driver& calls) : driver_(calls) {}
@@ -26,15 +25,12 @@ class marker_store {
 
   /// An event for a stream that is not being captured, not yet recorded.
   marker take(pq_stream stream);
-  /// The same for the driver's own device as a whole.
-  marker take_for_device() { return take_on(driver_.device()); }
+  marker take_on(int device);
   void give(const marker& spare) { spare_[spare.device].push_back(spare.event); }
   /// Gives back the finished markers at the front of `pending`. True if none is left.
   bool poll(std::deque<marker>& pending);
 
  private:
-  marker take_on(int device);
-
   driver& driver_;
   std::map<int, std::vector<pq_event>> spare_;
   std::vector<marker> all_;
