@@ -1,5 +1,5 @@
 // The same expectations of the host backend and of the CUDA driver, down to the error codes. Run
-// on a GPU, these show that the host backend is as strict as the real thing.
+// on a GPU, these show whether the host backend is as strict as the real thing.
 #include <sys/mman.h>
 #include <unistd.h>
 

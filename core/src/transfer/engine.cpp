@@ -18,7 +18,7 @@ namespace pagequilt::core {
 namespace {
 
 constexpr std::size_t default_slot_bytes = 2 * mib;
-/// Up to this, the driver's own staging is quicker than waking threads.
+/// Up to this, a copy is left to the driver's own staging: waking threads has a fixed cost.
 constexpr std::size_t largest_direct_copy = mib;
 constexpr std::size_t smallest_chunk = 256 * kib;
 constexpr std::chrono::microseconds idle_pause{50};
