@@ -24,4 +24,7 @@ endif()
 
 if(PAGEQUILT_BUILD_TESTS)
   add_subdirectory(tests)
+  if(PAGEQUILT_HAS_NVCC)
+    add_subdirectory(cuda/tests)
+  endif()
 endif()

@@ -25,9 +25,3 @@ pagequilt_add_test(internal_tests SOURCES host_limits_test.cpp range_heap_test.c
 add_executable(c_api_test c_api_test.c)
 target_link_libraries(c_api_test PRIVATE pagequilt::pagequilt)
 add_test(NAME c_api COMMAND c_api_test)
-
-if(PAGEQUILT_HAS_NVCC)
-  pagequilt_add_test(kernel_tests
-    SOURCES kernels_test.cu staging/runtime_test.cu
-    LIBRARIES pagequilt::pagequilt pagequilt_test_support ${CMAKE_DL_LIBS})
-endif()

@@ -1,5 +1,5 @@
 // Allocating and freeing on one stream.
-#include "pool_test.hpp"
+#include "support/pool_test.hpp"
 
 namespace pagequilt::test {
 namespace {

@@ -1,6 +1,6 @@
 #include <thread>
 
-#include "pool_test.hpp"
+#include "support/pool_test.hpp"
 
 namespace pagequilt::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "pool_test.hpp"
+#include "support/pool_test.hpp"
 
 namespace pagequilt::test {
 namespace {

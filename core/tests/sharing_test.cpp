@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "pool_test.hpp"
+#include "support/pool_test.hpp"
 
 namespace pagequilt::test {
 namespace {

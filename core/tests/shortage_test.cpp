@@ -1,5 +1,5 @@
 // Running out of memory: the cause, the pressure callback, and carrying on.
-#include "pool_test.hpp"
+#include "support/pool_test.hpp"
 
 namespace pagequilt::test {
 namespace {

@@ -1,7 +1,7 @@
 // Reuse across streams, with one of them stalled.
 #include <thread>
 
-#include "pool_test.hpp"
+#include "support/pool_test.hpp"
 
 namespace pagequilt::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <random>
 #include <thread>
 
-#include "pool_test.hpp"
+#include "support/pool_test.hpp"
 
 namespace pagequilt::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <future>
 #include <span>
 
-#include "staging_test.hpp"
+#include "support/staging_test.hpp"
 
 namespace pagequilt::test {
 namespace {

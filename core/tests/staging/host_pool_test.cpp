@@ -2,7 +2,7 @@
 #include <random>
 #include <thread>
 
-#include "../pool_test.hpp"
+#include "support/pool_test.hpp"
 
 namespace pagequilt::test {
 namespace {

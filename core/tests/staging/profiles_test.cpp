@@ -5,7 +5,7 @@
 #include <fstream>
 #include <map>
 
-#include "staging_test.hpp"
+#include "support/staging_test.hpp"
 
 namespace pagequilt::test {
 namespace {

@@ -1,8 +1,8 @@
 #include <future>
 #include <thread>
 
-#include "staging_test.hpp"
 #include "support/scratch_file.hpp"
+#include "support/staging_test.hpp"
 
 namespace pagequilt::test {
 namespace {

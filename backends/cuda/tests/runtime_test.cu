@@ -1,7 +1,7 @@
 // The three rungs at full size, beside the CUDA runtime.
 #include <cuda_runtime.h>
 
-#include "staging_test.hpp"
+#include "support/staging_test.hpp"
 
 namespace pagequilt::test {
 namespace {
