@@ -118,8 +118,6 @@ class pool {
 
   /// Unlocks to fence the device for stream-less frees, if the backend needs that. True if it did.
   bool fence(guard& held);
-  /// Unlocks for a moment, for queued work to make progress.
-  static void pause(guard& held);
   [[nodiscard]] std::chrono::steady_clock::time_point patience_ends() const;
   void release_idle(guard& held, std::uint64_t keep);
   /// Unlocks to free the segments that an area has given up. Returns the last failure, if any.

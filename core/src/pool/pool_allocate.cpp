@@ -7,6 +7,7 @@
 #include "pool/pool.hpp"
 #include "support/on_exit.hpp"
 #include "support/text.hpp"
+#include "support/unlocked.hpp"
 
 namespace pagequilt::core {
 namespace {
@@ -116,7 +117,7 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
     if (!deadline) deadline = patience_ends();
     const bool hopeful = cause_of(facts) == PQ_OOM_PENDING_FREES || memory_.context().freeing != 0;
     if (hopeful && std::chrono::steady_clock::now() < *deadline) {
-      pause(held);
+      pause_unlocked(held);
     } else if (pressure_calls++ < most_pressure_calls && call_pressure_callback(held, bytes)) {
       asked = fresh;
       deadline.reset();

@@ -1,10 +1,11 @@
 // Giving memory back to the driver. Whatever can block on the device happens here, unlocked: a
 // stalled collective may need another thread to get through the pool first.
-#include <thread>
+#include <chrono>
 
 #include "driver/capture_census.hpp"
 #include "pool/pool.hpp"
 #include "support/on_exit.hpp"
+#include "support/unlocked.hpp"
 
 namespace pagequilt::core {
 namespace {
@@ -12,18 +13,7 @@ namespace {
 /// How long a trim lets idle streams take to pass their last events.
 constexpr std::chrono::milliseconds trim_patience{10};
 
-template <class Action>
-void unlocked(std::unique_lock<std::mutex>& held, Action action) {
-  held.unlock();
-  const on_exit relock([&] { held.lock(); });
-  action();
-}
-
 }  // namespace
-
-void pool::pause(guard& held) {
-  unlocked(held, [] { std::this_thread::sleep_for(std::chrono::microseconds(100)); });
-}
 
 std::chrono::steady_clock::time_point pool::patience_ends() const {
   return std::chrono::steady_clock::now() +
@@ -99,7 +89,7 @@ void pool::drain(guard& held) noexcept {
     fence(held);
     order_.refresh(trim_patience);
     while (order_.may_finish_more() && std::chrono::steady_clock::now() < deadline) {
-      pause(held);
+      pause_unlocked(held);
       order_.refresh({});
     }
   });

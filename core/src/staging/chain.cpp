@@ -10,14 +10,13 @@
 #include "pool/bad_requests.hpp"
 #include "support/arithmetic.hpp"
 #include "support/config.hpp"
+#include "support/invalid.hpp"
 #include "support/text.hpp"
 
 namespace pagequilt::core {
 namespace {
 
 constexpr std::size_t most_segments = 1 << 16;
-
-error invalid(const std::string& message) { return {PQ_ERROR_INVALID_ARGUMENT, message}; }
 
 /// The largest size within the option that keeps seams on both pages and chunks.
 std::size_t segment_size(const pq_staging_options& options) {

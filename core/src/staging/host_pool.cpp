@@ -3,7 +3,6 @@
 #include <pagequilt/units.hpp>
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "driver/capture_census.hpp"
@@ -13,6 +12,7 @@
 #include "support/config.hpp"
 #include "support/on_exit.hpp"
 #include "support/text.hpp"
+#include "support/unlocked.hpp"
 
 namespace pagequilt::core {
 namespace {
@@ -97,10 +97,10 @@ void host_pool::cover_device(guard& held) {
   }
   const on_exit put_back([&] { pending_.splice(pending_.end(), covered); });
   if (!driver_.has(PQ_CAP_DEVICE_EVENTS)) {
-    held.unlock();
-    const on_exit relock([&] { held.lock(); });
-    const relaxed_capture relaxed(driver_);
-    driver_.require(&table::device_synchronize);
+    unlocked(held, [&] {
+      const relaxed_capture relaxed(driver_);
+      driver_.require(&table::device_synchronize);
+    });
   }
   for (block& each : covered) {
     if (driver_.has(PQ_CAP_DEVICE_EVENTS)) {
@@ -123,10 +123,10 @@ bool host_pool::release_idle(guard& held) {
   }
   if (bytes == 0) return false;
   leaving_ += bytes;
-  held.unlock();
   std::uint64_t stuck = 0;
-  for (slab& each : idle) stuck += each.memory->release();
-  held.lock();
+  unlocked(held, [&] {
+    for (slab& each : idle) stuck += each.memory->release();
+  });
   leaving_ -= bytes;
   stuck_ += stuck;
   stats_.held_bytes -= bytes - stuck;
@@ -138,9 +138,7 @@ bool host_pool::outwait(guard& held, std::chrono::steady_clock::time_point deadl
       std::chrono::steady_clock::now() >= deadline) {
     return false;
   }
-  held.unlock();
-  std::this_thread::sleep_for(std::chrono::microseconds(100));
-  held.lock();
+  pause_unlocked(held);
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "support/invalid.hpp"
 #include "support/on_exit.hpp"
 #include "support/text.hpp"
 
@@ -11,8 +12,6 @@ namespace pagequilt::core {
 namespace {
 
 constexpr std::size_t copies_between_polls = 8;
-
-error invalid(const std::string& message) { return {PQ_ERROR_INVALID_ARGUMENT, message}; }
 
 }  // namespace
 

@@ -10,12 +10,11 @@
 #include <limits>
 
 #include "os/process.hpp"
+#include "support/invalid.hpp"
 #include "support/text.hpp"
 
 namespace pagequilt::core {
 namespace {
-
-error invalid(const std::string& message) { return {PQ_ERROR_INVALID_ARGUMENT, message}; }
 
 bool is_unlimited(const std::string& word) { return word == "unlimited" || word == "inf"; }
 

@@ -12,6 +12,7 @@
 #include "os/input_file.hpp"
 #include "staging/chain.hpp"
 #include "support/arithmetic.hpp"
+#include "support/invalid.hpp"
 #include "support/on_exit.hpp"
 
 namespace pagequilt::core {
@@ -22,8 +23,6 @@ constexpr std::size_t default_slot_bytes = 2 * mib;
 constexpr std::size_t largest_direct_copy = mib;
 constexpr std::size_t smallest_chunk = 256 * kib;
 constexpr std::chrono::microseconds idle_pause{50};
-
-error invalid(const std::string& message) { return {PQ_ERROR_INVALID_ARGUMENT, message}; }
 
 pq_transfer_options with_defaults(pq_transfer_options options) {
   if (options.slot_bytes == 0) options.slot_bytes = default_slot_bytes;
