@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -110,7 +111,8 @@ class staging_bench {
     fmt::print(
         "\n| size | to device, us | cudaMemcpy | ratio | from device, us | cudaMemcpy | ratio |\n"
         "|---|---|---|---|---|---|---|\n");
-    for (std::size_t bytes = 4 * kib; bytes <= 128 * mib; bytes *= 2) {
+    for (std::size_t bytes = 4 * kib; bytes <= 128 * mib;
+         bytes += std::bit_floor(bytes) / (bytes < mib || bytes >= 16 * mib ? 1 : 2)) {
       const int repeats = bytes <= 8 * mib ? 201 : 15;
       const auto up =
           race(repeats, {to_device(bytes), [&] { copy(block_.data(), pageable_.data(), bytes); }});

@@ -222,6 +222,15 @@ void add_host_memory(pq_backend_table& t) {
     return self(d).call_on(device, &api::cuMemFreeHost_, address);
   };
   t.host_device_pointer = [](pq_driver* d, int device, void* address, void** mapped) {
+    // Small transfers ask about pageable memory, and a call that fails is slower than this one.
+    CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void* answer = &type;
+    const pq_result known = self(d).call_on(device, &api::cuPointerGetAttributes_, 1U, &asked,
+                                            &answer, on_device(address));
+    if (failed(known)) return known;
+    if (type == 0)
+      return pq_result{PQ_ERROR_INVALID_ARGUMENT, CUDA_ERROR_INVALID_VALUE, known.call};
     return produce<CUdeviceptr>(d, device, mapped, &api::cuMemHostGetDevicePointer_, address, 0U);
   };
 }

@@ -44,6 +44,7 @@ namespace pagequilt::cuda {
   X(cuMemHostAlloc, 2020)                     \
   X(cuMemFreeHost, 2000)                      \
   X(cuMemHostGetDevicePointer, 3020)          \
+  X(cuPointerGetAttributes, 7000)             \
   X(cuMemcpyAsync, 4000)                      \
   X(cuStreamCreate, 2000)                     \
   X(cuStreamDestroy, 4000)                    \

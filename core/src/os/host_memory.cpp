@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cerrno>
 #include <cinttypes>
 #include <cstdio>
 #include <fstream>
@@ -25,9 +24,8 @@
 namespace pagequilt::core::os {
 namespace {
 
-// MADV_POPULATE_READ and _WRITE of Linux 5.14, which older headers lack.
+/// MADV_POPULATE_READ of Linux 5.14, which older headers lack.
 constexpr int populate_read = 22;
-constexpr int populate_write = 23;
 
 error no_memory(std::size_t bytes) {
   return {PQ_ERROR_OUT_OF_MEMORY, "the kernel would not give " + size_text(bytes) + " of memory"};
@@ -44,37 +42,32 @@ void prefer_node(std::span<std::byte> memory, int node) {
   syscall(SYS_mbind, memory.data(), memory.size(), MPOL_PREFERRED, nodes.data(), most_nodes + 1, 0);
 }
 
-bool touch(std::span<std::byte> part) {
-  if (madvise(part.data(), part.size(), populate_write) == 0) return true;
-  if (errno == ENOMEM) return false;
+/// By page faults, which run side by side. MADV_POPULATE_WRITE holds the process's mapping lock,
+/// so that no further thread can start meanwhile, and took three times as long.
+void touch(std::span<std::byte> part) {
   const std::size_t step = page_bytes();
   for (std::size_t offset = 0; offset < part.size(); offset += step) {
     *static_cast<volatile std::byte*>(&part[offset]) = std::byte{0};
   }
-  return true;
 }
 
 /// Zeroing the pages is most of the cost of pinning, and the driver would do it on one thread.
-bool touch_in_parallel(std::span<std::byte> memory, unsigned threads) {
+void touch_in_parallel(std::span<std::byte> memory, unsigned threads) {
   constexpr std::size_t share = 4 * huge_page_bytes;
   std::atomic<std::size_t> next = 0;
-  std::atomic<bool> all = true;
   const auto work = [&] {
-    for (std::size_t at = 0; all && (at = next.fetch_add(share)) < memory.size();) {
-      if (!touch(memory.subspan(at, std::min(share, memory.size() - at)))) all = false;
+    for (std::size_t at = 0; (at = next.fetch_add(share)) < memory.size();) {
+      touch(memory.subspan(at, std::min(share, memory.size() - at)));
     }
   };
-  {
-    std::vector<std::jthread> helpers;
-    try {
-      while (helpers.size() + 1 < std::min<std::size_t>(threads, memory.size() / share)) {
-        helpers.emplace_back(work);
-      }
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
+  std::vector<std::jthread> helpers;
+  try {
+    while (helpers.size() + 1 < std::min<std::size_t>(threads, memory.size() / share)) {
+      helpers.emplace_back(work);
     }
-    work();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
   }
-  return all;
+  work();
 }
 
 }  // namespace
@@ -90,9 +83,7 @@ anonymous_memory::anonymous_memory(std::size_t bytes, std::optional<int> node, u
   munmap(data() + bytes, huge_page_bytes - lead);
   prefer_huge_pages(data(), bytes);
   if (node) prefer_node(memory_, *node);
-  if (touch_in_parallel(memory_, threads)) return;
-  munmap(data(), bytes);
-  throw no_memory(bytes);
+  touch_in_parallel(memory_, threads);
 }
 
 anonymous_memory::~anonymous_memory() {

@@ -19,8 +19,10 @@ namespace pagequilt::core {
 namespace {
 
 constexpr std::size_t default_slot_bytes = 2 * mib;
-/// Up to this, a copy is left to the driver's own staging: waking threads has a fixed cost.
-constexpr std::size_t largest_direct_copy = mib;
+/// Up to these, a copy is left to the driver's own staging. Waking threads has a fixed cost, and
+/// the device reads a chunk slowly while it is still in the cache of the core that wrote it.
+constexpr std::size_t largest_direct_upload = 6 * mib;
+constexpr std::size_t largest_direct_download = 2 * mib;
 constexpr std::size_t smallest_chunk = 256 * kib;
 constexpr std::chrono::microseconds idle_pause{50};
 
@@ -47,7 +49,10 @@ void require_host_address(const void* address, std::size_t bytes) {
 transfer_engine::transfer_engine(std::shared_ptr<opened_backend> backend, int device,
                                  const pq_transfer_options& options,
                                  const pq_staging_options& staging)
-    : driver_(std::move(backend), device), options_(with_defaults(options)), markers_(driver_) {
+    : driver_(std::move(backend), device),
+      options_(with_defaults(options)),
+      copies_(driver_),
+      markers_(driver_) {
   // Any ring is better than none: in pieces, for fewer threads, or not pinned at all.
   const std::size_t lane_bytes = 2 * options_.slot_bytes;
   pq_staging_options lenient = staging;
@@ -57,7 +62,8 @@ transfer_engine::transfer_engine(std::shared_ptr<opened_backend> backend, int de
   ring_ = chain(driver_, lenient, attempts).create(lane_bytes * options_.threads);
   for (const auto& segment : ring_->segments()) {
     for (std::size_t at = 0; at + lane_bytes <= segment.memory.size(); at += lane_bytes) {
-      lanes_.emplace_back(driver_, &segment.memory[at], &segment.memory[at + options_.slot_bytes]);
+      lanes_.emplace_back(driver_, copies_.get(), &segment.memory[at],
+                          &segment.memory[at + options_.slot_bytes]);
     }
   }
   ring_takes_direct_io_ = os::describe_mapping(ring_->segments()[0].memory.data(), 1).direct_io;
@@ -77,19 +83,19 @@ void transfer_engine::check_stream(pq_stream stream) {
               "from a staging buffer instead");
 }
 
-bool transfer_engine::copy_directly(void* to, const void* from, const void* host, std::size_t bytes,
-                                    pq_stream stream) {
-  if (bytes > largest_direct_copy) return false;
+bool transfer_engine::copy_directly(void* to, const void* from, std::size_t bytes, pq_stream stream,
+                                    bool wait) {
   if (bytes == 0) return true;
-  // The driver would come back to pinned memory after the call has returned.
-  void* unused = nullptr;
-  const pq_result pinned =
-      driver_.call(&table::host_device_pointer, const_cast<void*>(host), &unused);
-  if (pinned.status != PQ_ERROR_INVALID_ARGUMENT) return false;
   const relaxed_capture relaxed(driver_);
   if (failed(driver_.call(&table::copy, to, from, bytes, stream))) return false;
-  if (to == host) driver_.require(&table::stream_synchronize, stream);
+  if (wait) driver_.require(&table::stream_synchronize, stream);
   return true;
+}
+
+bool transfer_engine::known_pageable(const void* address) {
+  void* unused = nullptr;
+  return driver_.call(&table::host_device_pointer, const_cast<void*>(address), &unused).status ==
+         PQ_ERROR_INVALID_ARGUMENT;
 }
 
 void transfer_engine::await(pq_stream stream, transfer_job& job) {
@@ -138,7 +144,9 @@ void transfer_engine::to_device(void* destination, const void* source, std::size
   const pq_file_range all{address_of(source), bytes, destination};
   transfer_job job({&all, 1}, report, cancellations_);
   check_stream(stream);
-  if (copy_directly(destination, source, source, bytes, stream)) {
+  // The driver would come back to pinned memory after the call has returned.
+  if (bytes <= largest_direct_upload && known_pageable(source) &&
+      copy_directly(destination, source, bytes, stream, false)) {
     job.count_done(bytes);
     return job.conclude();
   }
@@ -154,7 +162,7 @@ void transfer_engine::from_device(void* destination, const void* source, std::si
   const pq_file_range all{address_of(destination), bytes, const_cast<void*>(source)};
   transfer_job job({&all, 1}, report, cancellations_);
   check_stream(stream);
-  if (copy_directly(destination, source, destination, bytes, stream)) {
+  if (bytes <= largest_direct_download && copy_directly(destination, source, bytes, stream, true)) {
     job.count_done(bytes);
     return job.conclude();
   }

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "driver/marker_store.hpp"
+#include "driver/own_stream.hpp"
 #include "os/process.hpp"
 #include "staging/pinned_memory.hpp"
 #include "transfer/crew.hpp"
@@ -41,8 +42,8 @@ class transfer_engine {
  private:
   void check_stream(pq_stream stream);
   /// Leaves a small copy to the driver. False if the ring must do it.
-  bool copy_directly(void* to, const void* from, const void* host, std::size_t bytes,
-                     pq_stream stream);
+  bool copy_directly(void* to, const void* from, std::size_t bytes, pq_stream stream, bool wait);
+  bool known_pageable(const void* address);
   void run(transfer_job& job, pq_stream stream, const lane::filler& fill);
   void await(pq_stream stream, transfer_job& job);
 
@@ -51,6 +52,8 @@ class transfer_engine {
   pq_transfer_options options_;
   std::unique_ptr<pinned_memory> ring_;
   bool ring_takes_direct_io_ = false;
+  /// For all lanes: copies on one stream follow each other more closely than on several.
+  own_stream copies_;
   std::deque<lane> lanes_;
   std::mutex markers_mutex_;
   marker_store markers_;

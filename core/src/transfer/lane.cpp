@@ -7,10 +7,9 @@
 
 namespace pagequilt::core {
 
-lane::lane(driver& calls, std::byte* first_slot, std::byte* second_slot)
-    : driver_(calls), slots_{slot{first_slot}, slot{second_slot}} {
+lane::lane(driver& calls, pq_stream stream, std::byte* first_slot, std::byte* second_slot)
+    : driver_(calls), stream_(stream), slots_{slot{first_slot}, slot{second_slot}} {
   on_exit rollback([&] { destroy(); });
-  driver_.require(&table::stream_create, 0U, &stream_);
   for (slot& each : slots_) driver_.require(&table::event_create, &each.copied);
   rollback.dismiss();
 }
@@ -19,7 +18,6 @@ void lane::destroy() noexcept {
   for (const slot& each : slots_) {
     if (each.copied != nullptr) driver_.undo(&table::event_destroy, each.copied);
   }
-  if (stream_ != nullptr) driver_.undo(&table::stream_destroy, stream_);
 }
 
 void lane::start(slot& free, const pq_file_range& chunk, const filler& fill) {

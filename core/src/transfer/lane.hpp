@@ -11,14 +11,14 @@
 
 namespace pagequilt::core {
 
-/// One thread's share of the ring: a stream and two slots, so that the thread works on one slot
-/// while the device copies the other.
+/// One thread's share of the ring: two slots, so that the thread works on one while the device
+/// copies the other.
 class lane {
  public:
   /// Puts a chunk's bytes somewhere in a slot, and says where.
   using filler = std::function<std::span<std::byte>(const pq_file_range& chunk, std::byte* slot)>;
 
-  lane(driver& calls, std::byte* first_slot, std::byte* second_slot);
+  lane(driver& calls, pq_stream stream, std::byte* first_slot, std::byte* second_slot);
   lane(const lane&) = delete;
   lane& operator=(const lane&) = delete;
   ~lane() { destroy(); }
@@ -39,7 +39,7 @@ class lane {
   void finish(slot& busy, transfer_job& job, bool from_device);
 
   driver& driver_;
-  pq_stream stream_ = nullptr;
+  pq_stream stream_;
   std::array<slot, 2> slots_;
 };
 

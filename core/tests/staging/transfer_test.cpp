@@ -35,7 +35,8 @@ TEST_P(transfer, round_trips_any_size_at_any_offset) {
   const transfer_engine engine(gpu());
   EXPECT_LE(engine.pinned_bytes(), 128 * mib);
   std::size_t shift = 0;
-  for (const std::size_t bytes : {std::size_t{1}, 4 * kib, mib, mib + 1, size - 64}) {
+  for (const std::size_t bytes :
+       {std::size_t{1}, 4 * kib, 2 * mib, 2 * mib + 1, 6 * mib, 6 * mib + 1, size - 64}) {
     shift += 7;
     engine.to_device(at(block->data(), 3), &sent[shift], bytes, queue->get());
     EXPECT_TRUE(holds(3, shift, bytes)) << bytes;
