@@ -8,13 +8,16 @@ add_library(pagequilt_host OBJECT
   host/scheduler.cpp)
 target_link_libraries(pagequilt_host PRIVATE pagequilt_headers Threads::Threads)
 
-add_library(pagequilt_faults OBJECT faults/faults_backend.cpp faults/profiles.cpp)
+add_library(pagequilt_faults OBJECT
+  faults/device_memory.cpp faults/faults_backend.cpp faults/host_memory.cpp faults/profiles.cpp)
 target_link_libraries(pagequilt_faults PRIVATE pagequilt_headers)
 
 # Plug-ins go to pagequilt/ beside the library, which is where it looks for them.
 add_custom_target(pagequilt_plugins)
 if(PAGEQUILT_HAS_CUDA_HEADERS)
-  add_library(pagequilt_cuda MODULE cuda/cuda_backend.cpp cuda/driver_api.cpp cuda/instance.cpp)
+  add_library(pagequilt_cuda MODULE
+    cuda/cuda_backend.cpp cuda/driver_api.cpp cuda/instance.cpp cuda/nvml.cpp
+    cuda/vendor_library.cpp)
   target_include_directories(pagequilt_cuda SYSTEM PRIVATE "${PAGEQUILT_CUDA_INCLUDE_DIR}")
   target_link_libraries(pagequilt_cuda PRIVATE pagequilt_headers ${CMAKE_DL_LIBS})
   set_target_properties(pagequilt_cuda PROPERTIES

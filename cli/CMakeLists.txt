@@ -14,13 +14,16 @@ target_include_directories(pagequilt_replay PUBLIC .)
 target_link_libraries(pagequilt_replay PUBLIC pagequilt::pagequilt fmt::fmt-header-only ZLIB::ZLIB)
 
 add_executable(pagequilt_cli
-  command.cpp main.cpp progress.cpp replay/replay_command.cpp stage/round_trip.cpp
+  command.cpp doctor/doctor_command.cpp doctor/examination.cpp doctor/hazards.cpp
+  main.cpp progress.cpp replay/replay_command.cpp stage/round_trip.cpp
   stage/stage_command.cpp)
 target_link_libraries(pagequilt_cli
   PRIVATE pagequilt_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(pagequilt_cli PROPERTIES OUTPUT_NAME pagequilt)
-# CLI11 is slow to optimise, and parsing flags is not where the time goes.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# CLI11 and JSON are slow to optimise, and neither is where the time goes.
+set_source_files_properties(
+  command.cpp doctor/doctor_command.cpp main.cpp replay/replay_command.cpp stage/stage_command.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 if(PAGEQUILT_BUILD_TESTS)
   add_subdirectory(tests)

@@ -37,11 +37,15 @@ std::string summary_line(const std::string& label, const std::string& text) {
   return fmt::format("{:<11}{}\n", label, text);
 }
 
-device open_device(const common_flags& flags, outcome& result) {
+backend_choice choose_backend(const common_flags& flags, outcome& result) {
   const std::string name = flags.backend ? *flags.backend : default_backend();
   result.fields["backend"] = name;
-  const std::string settings = flags.profile ? list_option("profile", *flags.profile) : "";
   if (flags.profile) result.fields["profile"] = *flags.profile;
+  return {name, flags.profile ? list_option("profile", *flags.profile) : ""};
+}
+
+device open_device(const common_flags& flags, outcome& result) {
+  const auto [name, settings] = choose_backend(flags, result);
   std::string fallback_reason;
   const backend opened = open_backend(name, settings, fallback_reason);
   result.fields["backend"] = opened.name();

@@ -27,6 +27,10 @@ struct outcome {
       {"format_version", 1}, {"backend", nullptr}, {"simulated", nullptr}};
   /// For standard output without --json.
   std::string summary;
+  /// Print the summary even if the backend or device is not there.
+  bool summary_stands = false;
+  /// A thread is stuck in the driver, so exit handlers must not run.
+  bool threads_hang = false;
 
   /// The message goes to standard error, or into the JSON.
   void fail(exit_status why, const std::string& message) {
@@ -34,6 +38,14 @@ struct outcome {
     fields["error"] = message;
   }
 };
+
+struct backend_choice {
+  std::string name;
+  std::string settings;
+};
+
+/// What the flags and PAGEQUILT_CONF ask for. Says so in the outcome.
+backend_choice choose_backend(const common_flags& flags, outcome& result);
 
 /// Opens the device that the flags name, and says which it is in the outcome. `auto` falls back
 /// to the host backend, and says why.

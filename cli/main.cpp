@@ -1,10 +1,12 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <span>
 #include <string_view>
 
 #include "command.hpp"
+#include "doctor/doctor_command.hpp"
 #include "replay/replay_command.hpp"
 #include "stage/stage_command.hpp"
 #include "trace/bad_input.hpp"
@@ -53,6 +55,21 @@ void add_stage(CLI::App& app, common_flags& common, stage_flags& flags, outcome&
   command.callback([&] { run_stage(common, flags, result); });
 }
 
+void add_doctor(CLI::App& app, common_flags& common, doctor_flags& flags, outcome& result) {
+  CLI::App& command =
+      add_command(app, "doctor", "Say what works on this machine, for a bug report", common);
+  command
+      .add_option("--timeout", flags.timeout_seconds,
+                  "Give up on the driver after this (default: 4.5)")
+      ->type_name("SECONDS");
+  command.callback([&] {
+    if (!(flags.timeout_seconds > 0 && flags.timeout_seconds <= 3600)) {
+      throw bad_input("--timeout must be above 0 and at most 3600 seconds");
+    }
+    run_doctor(common, flags, result);
+  });
+}
+
 exit_status status_of(const error& why) {
   switch (why.status()) {
     case PQ_ERROR_INVALID_ARGUMENT:
@@ -69,7 +86,8 @@ int print(const outcome& result, bool json) {
   if (json) {
     const auto replace = nlohmann::ordered_json::error_handler_t::replace;
     std::puts(result.fields.dump(2, ' ', false, replace).c_str());
-  } else if (result.status == exit_status::success || result.status == exit_status::failed) {
+  } else if (result.status == exit_status::success || result.status == exit_status::failed ||
+             (result.summary_stands && result.status == exit_status::unavailable)) {
     std::fputs(result.summary.c_str(), stdout);
   }
   if (std::fflush(stdout) != 0) {
@@ -89,9 +107,11 @@ int run(std::span<char*> arguments) {
   common_flags common;
   replay_flags replay;
   stage_flags stage;
+  doctor_flags doctor;
   outcome result;
   add_replay(app, common, replay, result);
   add_stage(app, common, stage, result);
+  add_doctor(app, common, doctor, result);
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
   } catch (const CLI::Success& request) {
@@ -106,7 +126,9 @@ int run(std::span<char*> arguments) {
   } catch (const std::exception& why) {
     result.fail(exit_status::failed, why.what());
   }
-  return print(result, common.json);
+  const int status = print(result, common.json);
+  if (result.threads_hang) std::_Exit(status);
+  return status;
 }
 
 }  // namespace

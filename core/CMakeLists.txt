@@ -1,12 +1,18 @@
+find_package(nlohmann_json REQUIRED)
+
 add_library(pagequilt_core OBJECT
   src/api/backend_api.cpp
   src/api/general_api.cpp
   src/api/pool_api.cpp
   src/api/staging_api.cpp
   src/api/transfer_api.cpp
+  src/diagnosis/advice.cpp
   src/diagnosis/out_of_memory.cpp
+  src/diagnosis/platform.cpp
+  src/diagnosis/report_forms.cpp
   src/driver/capture_census.cpp
   src/driver/driver.cpp
+  src/driver/lone_mapping.cpp
   src/driver/marker_store.cpp
   src/driver/opened_backend.cpp
   src/os/host.cpp
@@ -16,21 +22,25 @@ add_library(pagequilt_core OBJECT
   src/os/process.cpp
   src/os/shared_library.cpp
   src/pool/area.cpp
+  src/pool/area_set.cpp
   src/pool/block_cache.cpp
   src/pool/block_table.cpp
   src/pool/dependency_set.cpp
   src/pool/device_memory.cpp
   src/pool/fixed_ranges.cpp
   src/pool/graph_pools.cpp
+  src/pool/memory_supply.cpp
   src/pool/page_store.cpp
   src/pool/paged_area.cpp
   src/pool/placement.cpp
   src/pool/plain_area.cpp
   src/pool/pool.cpp
   src/pool/pool_allocate.cpp
+  src/pool/pool_debug.cpp
   src/pool/pool_free.cpp
   src/pool/pool_release.cpp
   src/pool/range_heap.cpp
+  src/pool/solo_areas.cpp
   src/pool/stream_order.cpp
   src/pool/stream_table.cpp
   src/pool/timeline.cpp
@@ -47,6 +57,7 @@ add_library(pagequilt_core OBJECT
   src/transfer/lane.cpp)
 target_include_directories(pagequilt_core PUBLIC src)
 target_link_libraries(pagequilt_core PUBLIC pagequilt_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(pagequilt_core PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(pagequilt_core PRIVATE PAGEQUILT_VERSION="${PROJECT_VERSION}")
 
 set(library_objects $<TARGET_OBJECTS:pagequilt_core> $<TARGET_OBJECTS:pagequilt_host>

@@ -10,6 +10,8 @@
 #include <string>
 
 #include "instance.hpp"
+#include "nvml.hpp"
+#include "vendor_library.hpp"
 
 namespace pagequilt::cuda {
 namespace {
@@ -70,7 +72,7 @@ uint64_t capabilities(const instance& cuda, int device) {
     cuda.call(&api::cuDeviceGetAttribute_, &value, attribute, device);
     return value != 0 ? flag : 0;
   };
-  return PQ_CAP_STREAM_IDS | PQ_CAP_LEGACY_IPC |
+  return PQ_CAP_STREAM_IDS | PQ_CAP_LEGACY_IPC | (behind_windows() ? PQ_CAP_WDDM : 0) |
          (cuda.api().cuCtxRecordEvent_.function != nullptr ? PQ_CAP_DEVICE_EVENTS : 0) |
          flag_if(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
                  PQ_CAP_VMM | PQ_CAP_VMM_TRUSTED) |
@@ -122,6 +124,13 @@ void add_devices(pq_backend_table& t) {
   t.device_info = &device_info;
   t.memory_info = [](pq_driver* d, int device, uint64_t* free_bytes, uint64_t* total_bytes) {
     return self(d).call_on(device, &api::cuMemGetInfo_, free_bytes, total_bytes);
+  };
+  t.usage_info = [](pq_driver* d, int device, pq_device_usage* usage) {
+    std::array<char, 32> address{};
+    const pq_result found =
+        self(d).call(&api::cuDeviceGetPCIBusId_, address.data(), int{address.size()}, device);
+    if (!failed(found)) ask_nvml(address.data(), *usage);
+    return found;
   };
   t.device_synchronize = [](pq_driver* d, int device) {
     return self(d).call_on(device, &api::cuCtxSynchronize_);
@@ -269,6 +278,10 @@ void add_streams(pq_backend_table& t) {
   t.copy = [](pq_driver* d, int device, void* to, const void* from, size_t bytes,
               pq_stream stream) {
     return self(d).call_on(device, &api::cuMemcpyAsync_, on_device(to), on_device(from), bytes,
+                           as_stream(stream));
+  };
+  t.fill = [](pq_driver* d, int device, void* to, uint8_t value, size_t bytes, pq_stream stream) {
+    return self(d).call_on(device, &api::cuMemsetD8Async_, on_device(to), value, bytes,
                            as_stream(stream));
   };
 }

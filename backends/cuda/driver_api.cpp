@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "vendor_library.hpp"
+
 namespace pagequilt::cuda {
 namespace {
 
@@ -21,9 +23,10 @@ bool resolve(PFN_cuGetProcAddress_v12000 find, entry_point<Pointer>& entry, int 
 }  // namespace
 
 std::optional<driver_api> load_driver_api(std::string& reason) {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  void* library = load_vendor_library("libcuda.so.1", reason);
   if (library == nullptr) {
-    reason = "no NVIDIA driver is installed (" + std::string(dlerror()) + ")";
+    reason = "no NVIDIA driver is installed (" + reason + ")";
+    if (behind_windows()) reason += "; under WSL2, install it on Windows and not inside Linux";
     return std::nullopt;
   }
   driver_api api;

@@ -45,6 +45,7 @@ namespace pagequilt::cuda {
   X(cuMemFreeHost, 2000)                      \
   X(cuMemHostGetDevicePointer, 3020)          \
   X(cuPointerGetAttributes, 7000)             \
+  X(cuMemsetD8Async, 3020)                    \
   X(cuMemcpyAsync, 4000)                      \
   X(cuStreamCreate, 2000)                     \
   X(cuStreamDestroy, 4000)                    \

@@ -10,6 +10,33 @@ namespace pagequilt::faults {
 
 /// The ways in which the wrapped driver misbehaves. Profiles combine by each setting some.
 struct behaviour {
+  // The machine
+  const char* kernel_release = nullptr;
+  const char* architecture = nullptr;
+  bool wsl2 = false;
+  bool integrated = false;
+  bool vmm_untrusted = false;
+  /// The size that the device claims, and what it can really give. Zero leaves each as it is.
+  std::uint64_t card_bytes = 0;
+  std::uint64_t backing_bytes = 0;
+
+  // Device memory
+  std::uint64_t most_held = UINT64_MAX;
+  /// For one page or plain allocation, once `large_refused_from` bytes are held.
+  std::uint64_t largest_allocation = UINT64_MAX;
+  std::uint64_t large_refused_from = 0;
+  std::uint64_t most_addresses = UINT64_MAX;
+  /// Set-access works this many times.
+  std::uint64_t access_fails_after = UINT64_MAX;
+  /// Set-access is not ready this many times after each unmap.
+  std::uint64_t not_ready = 0;
+  /// How long a fresh mapping loses writes.
+  std::uint64_t late_ms = 0;
+  bool rdma_fails = false;
+  bool release_leaks = false;
+  bool strict_mapping = false;
+
+  // Host memory
   std::uint64_t largest_registration = UINT64_MAX;
   std::uint64_t largest_runtime_pin = UINT64_MAX;
   /// A registration that would make a longer run of adjacent ones is refused.
@@ -18,11 +45,13 @@ struct behaviour {
   std::uint64_t pin_quota = UINT64_MAX;
   bool first_unregister_fails = false;
   bool split_pointers = false;
-  const char* kernel_release = nullptr;
   /// With which a registration is refused: 1 or 2.
   std::int32_t refusal_code = 1;
-  /// Counted from 1, over all calls that name a device but device_info. Zero fails none.
+
+  // Calls are counted from 1, over all that name a device but device_info.
   std::uint64_t fail_call = 0;
+  std::uint64_t hang_call = 0;
+  std::uint64_t lose_after = UINT64_MAX;
 };
 
 /// `names` are joined by "+". Throws std::invalid_argument, naming what is unknown.

@@ -298,4 +298,10 @@ void address_space::copy(void* to, const void* from, std::size_t bytes, int devi
   std::memmove(to, from, bytes);
 }
 
+void address_space::fill(void* to, std::uint8_t value, std::size_t bytes, int device) const {
+  const std::shared_lock lock(mutex_);
+  require(classify_locked(to, bytes, device, true) != kind::pageable);
+  std::memset(to, value, bytes);
+}
+
 }  // namespace pagequilt::host

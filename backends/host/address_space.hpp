@@ -54,6 +54,7 @@ class address_space {
   kind classify(const void* address, std::size_t bytes, int device, bool writing) const;
   /// Copies now, or refuses if either side has stopped being usable.
   void copy(void* to, const void* from, std::size_t bytes, int device) const;
+  void fill(void* to, std::uint8_t value, std::size_t bytes, int device) const;
 
  private:
   struct area {

@@ -207,6 +207,8 @@ void add_streams(pq_backend_table& t) {
       });
   define<"copy">(t.copy, [](machine& m, int device, void* to, const void* from, size_t bytes,
                             pq_stream s) { m.copy(device, to, from, bytes, s); });
+  define<"fill">(t.fill, [](machine& m, int device, void* to, uint8_t value, size_t bytes,
+                            pq_stream s) { m.fill(device, to, value, bytes, s); });
 }
 
 void add_events(pq_backend_table& t) {

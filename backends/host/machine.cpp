@@ -86,6 +86,20 @@ void machine::copy(int device, void* to, const void* from, std::size_t bytes, pq
   if (wait) streams.synchronize_stream(device, stream);
 }
 
+void machine::fill(int device, void* to, std::uint8_t value, std::size_t bytes, pq_stream stream) {
+  if (bytes == 0) return;
+  streams.submit(device, stream, [&](int owner, bool) -> std::function<void()> {
+    require(memory.classify(to, bytes, owner, true) != address_space::kind::pageable);
+    return [this, to, value, bytes, owner] {
+      try {
+        memory.fill(to, value, bytes, owner);
+      } catch (const refusal&) {
+        faulted = true;
+      }
+    };
+  });
+}
+
 void machine::remove(int device, void* address, address_space::kind expected) {
   streams.enter_unsafe_call();
   streams.drain(device);

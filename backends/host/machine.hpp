@@ -32,6 +32,7 @@ struct machine {
   void require_device(int device) const;
   void require_capability(std::uint64_t capability) const;
   void copy(int device, void* to, const void* from, std::size_t bytes, pq_stream stream);
+  void fill(int device, void* to, std::uint8_t value, std::size_t bytes, pq_stream stream);
   /// Frees or unregisters, after waiting for the device as the CUDA driver does.
   void remove(int device, void* address, address_space::kind expected);
 

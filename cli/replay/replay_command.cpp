@@ -29,13 +29,9 @@ pool_options read_options(const replay_flags& flags) {
 }
 
 json describe(const out_of_memory& why, std::uint64_t line) {
-  const pq_oom_report& report = why.report();
-  return {
-      {"cause", pq_oom_cause_name(report.cause)},  {"line", line},
-      {"requested_bytes", report.requested_bytes}, {"live_bytes", report.live_bytes},
-      {"held_bytes", report.held_bytes},           {"idle_bytes", report.idle_bytes},
-      {"pending_bytes", report.pending_bytes},     {"graph_pool_bytes", report.graph_pool_bytes},
-      {"vendor_code", report.vendor_code}};
+  json report = json::parse(why.json());
+  report["line"] = line;
+  return report;
 }
 
 void report(const replayer& replay, const pq_pool_options& options, bool verified,
@@ -55,6 +51,7 @@ void report(const replayer& replay, const pq_pool_options& options, bool verifie
            {"peak_live_bytes", totals.peak_live_bytes},
            {"peak_held_bytes", stats.peak_held_bytes},
            {"peak_driver_bytes", totals.peak_driver_bytes},
+           {"plain_bytes", stats.plain_bytes},
            {"pages_moved", stats.pages_moved},
            {"stream_waits", stats.stream_waits},
            {"driver_calls", stats.driver_calls},
@@ -69,6 +66,11 @@ void report(const replayer& replay, const pq_pool_options& options, bool verifie
   }
   std::string& text = result.summary;
   text += summary_line("mode", fmt::format("{}: {}", mode, replay.pool().mode_reason()));
+  if (replay.pool().mode() == PQ_MODE_PAGED && stats.plain_bytes != 0) {
+    text += summary_line(
+        "", fmt::format("the driver refused pages or addresses; {} is in plain allocations",
+                        format_size(stats.plain_bytes)));
+  }
   text +=
       summary_line("replayed", fmt::format("{} allocations on {} stream{} in {:.3f} s",
                                            totals.allocations, replay.stream_count(),

@@ -129,6 +129,79 @@ TEST(replay_command, gives_each_failure_its_status_and_one_json_object) {
   EXPECT_EQ(run("replay " + on_host, "PAGEQUILT_CONF=nonsense=1").status, 2);
 }
 
+TEST(replay_command, survives_or_explains_the_first_report) {
+  std::string trace = "op,id,bytes,stream\n";
+  for (int i = 0; i < 85; ++i) trace += fmt::format("alloc,{},536744000,0\n", i);  // 42.49 GiB
+  const scratch_file file(trace + "alloc,85,3736621548,0\nfree,85,,0\nalloc,86,19327352832,0\n");
+  EXPECT_EQ(replay(file.path(), "--verify --profile wsl2-blackwell").status, 0);
+  for (const std::string profile : {"wsl2-no-vmm", "wsl2-commit-limit"}) {
+    const finished done = replay(file.path(), "--profile " + profile);
+    EXPECT_EQ(done.status, 1);
+    EXPECT_EQ(done.json()["oom"]["cause"], "driver_refused");
+    EXPECT_TRUE(done.json()["oom"]["process_bytes"].is_null());
+    EXPECT_THAT(done.output + done.errors,
+                ::testing::Not(::testing::ContainsRegex("1844674|17179869184|EiB")));
+  }
+}
+
+TEST(replay_command, reports_a_lost_context_once) {
+  const finished done =
+      replay(bundled_trace("multistream_serve"), "--verify --profile context-lost");
+  EXPECT_EQ(done.status, 1);
+  EXPECT_THAT(done.errors, ::testing::MatchesRegex("[^\n]*context lost[^\n]*\n"));
+}
+
+finished doctor(const std::string& arguments) {
+  return run("doctor --backend host --timeout 60 " + arguments);
+}
+
+TEST(doctor_command, sets_what_is_claimed_beside_what_works) {
+  const finished done = doctor("--json --profile wsl2-blackwell,register-whole-fails");
+  ASSERT_EQ(done.status, 0) << done.errors;
+  const auto result = done.json();
+  EXPECT_EQ(result["simulated"], true);
+  EXPECT_EQ(result["platform"]["wsl2"], true);
+  EXPECT_TRUE(result["platform"]["process_device_bytes"].is_null());
+  EXPECT_EQ(result["hazards"][0]["name"], "wsl2_spill");
+  const auto& device = result["devices"][0];
+  EXPECT_EQ(device["architecture"], "sm_120");
+  for (const auto& [name, feature] : device["features"].items()) {
+    EXPECT_EQ(feature["claimed"], true) << name;
+    EXPECT_EQ(feature["works"], name != "rdma_pages") << name;
+  }
+  EXPECT_EQ(device["pool"]["mode"], "paged");
+  EXPECT_EQ(device["staging"]["rung"], "segmented");
+}
+
+TEST(doctor_command, fits_one_screen_and_fails_where_nothing_can_be_pinned) {
+  const finished done = doctor("--profile wsl2-no-vmm,pin-nothing");
+  EXPECT_EQ(done.status, 1);
+  EXPECT_LE(std::ranges::count(done.output, '\n'), 24);
+  EXPECT_THAT(done.output, HasSubstr("this process uses unknown"));
+  EXPECT_THAT(done.output, HasSubstr("pool       plain"));
+  EXPECT_THAT(done.output, HasSubstr("VMM is claimed and fails"));
+}
+
+TEST(doctor_command, says_why_each_gpu_backend_failed) {
+  const std::string no_gpu = "CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1";
+  const finished done = run("doctor --json", no_gpu);
+  EXPECT_EQ(done.status, 3);
+  EXPECT_EQ(done.json()["devices"], nlohmann::json::array());
+  EXPECT_TRUE(done.json()["platform"]["kernel_release"].is_string());
+  EXPECT_THAT(run("doctor", no_gpu).output,
+              ::testing::ContainsRegex("backend +cuda: .*backend +hip: "));
+  EXPECT_EQ(doctor("--device 1").status, 3);
+  EXPECT_EQ(doctor("--profile nonsense").status, 2);
+}
+
+TEST(doctor_command, outlasts_a_driver_that_hangs) {
+  const finished done =
+      run("doctor --backend host --timeout 1 --json", "PAGEQUILT_CONF=faults.hang_call=1");
+  EXPECT_EQ(done.status, 1);
+  EXPECT_THAT(done.json()["error"].get<std::string>(),
+              HasSubstr("still making the device's context"));
+}
+
 finished stage(const std::string& arguments) {
   return run("stage --backend host --json " + arguments);
 }

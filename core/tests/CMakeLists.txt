@@ -11,11 +11,12 @@ target_link_libraries(test_child PRIVATE pagequilt::pagequilt)
 set_target_properties(test_child PROPERTIES CXX_STANDARD 17)
 
 pagequilt_add_test(core_tests
-  SOURCES blocks_test.cpp graphs_test.cpp lifetime_test.cpp options_test.cpp sharing_test.cpp
+  SOURCES blocks_test.cpp debugging_test.cpp device_profiles_test.cpp failing_calls_test.cpp
+          graphs_test.cpp lifetime_test.cpp options_test.cpp sharing_test.cpp
           shortage_test.cpp streams_test.cpp threads_test.cpp
           staging/buffer_test.cpp staging/host_pool_test.cpp staging/profiles_test.cpp
           staging/transfer_test.cpp
-  LIBRARIES pagequilt::pagequilt pagequilt_test_support)
+  LIBRARIES pagequilt::pagequilt pagequilt_test_support nlohmann_json::nlohmann_json)
 target_compile_definitions(core_tests PRIVATE PAGEQUILT_TEST_CHILD="$<TARGET_FILE:test_child>")
 add_dependencies(core_tests test_child)
 

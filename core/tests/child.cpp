@@ -1,5 +1,6 @@
 // The other process of the tests that need one: `child ipc BACKEND DESCRIPTOR`, `child exit
-// BACKEND`. Built as C++17, which the public headers must allow.
+// BACKEND`, `child hold BACKEND GIB`. Built as C++17, which the public headers must allow.
+#include <poll.h>
 #include <unistd.h>
 #include <pagequilt/pagequilt.hpp>
 
@@ -41,6 +42,13 @@ int leave_everything_to_exit(const device& on) {
   return 0;
 }
 
+/// Until its output is closed.
+int hold_memory(const device& on, std::size_t bytes) {
+  const buffer block(pool(on), bytes, no_stream);
+  pollfd output{STDOUT_FILENO, 0, 0};
+  return write(STDOUT_FILENO, "+", 1) == 1 && poll(&output, 1, -1) == 1 ? 0 : 1;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -48,7 +56,9 @@ int main(int argc, char** argv) {
   try {
     const device on{backend(argv[2])};
     if (std::string(argv[1]) == "exit") return leave_everything_to_exit(on);
-    return argc == 4 ? read_exported_word(on, std::stoi(argv[3])) : 2;
+    if (argc != 4) return 2;
+    if (std::string(argv[1]) == "hold") return hold_memory(on, std::stoul(argv[3]) * gib);
+    return read_exported_word(on, std::stoi(argv[3]));
   } catch (const std::exception& why) {
     std::fprintf(stderr, "%s\n", why.what());
     return 1;

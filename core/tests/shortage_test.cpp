@@ -1,4 +1,7 @@
 // Running out of memory: the cause, the pressure callback, and carrying on.
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
 #include "support/pool_test.hpp"
 
 namespace pagequilt::test {
@@ -77,7 +80,73 @@ TEST_P(shortage, of_the_whole_device_leaves_nothing_behind) {
   }
 }
 
+TEST_P(shortage, reports_the_largest_free_block_and_what_was_tried) {
+  for (const auto& [mode, largest] :
+       {std::pair{"mode=paged", 64 * mib}, {"mode=plain", 32 * mib}}) {
+    const pool from = make_pool(std::string("limit=128MiB,") + mode);
+    buffer(from, 128 * mib, nullptr).reset();
+    std::vector<buffer> row;
+    while (row.size() < 4) row.emplace_back(from, 32 * mib, nullptr);
+    row[0].reset();
+    row[2].reset();
+    from.on_pressure([](std::size_t) { return false; });
+    const pq_oom_report report = shortage_of([&] { buffer(from, 100 * mib, nullptr); });
+    EXPECT_EQ(report.largest_free_bytes, largest);
+    EXPECT_EQ(report.tried & (PQ_TRIED_CACHES | PQ_TRIED_PRESSURE_CALLBACK | PQ_TRIED_NEW_MEMORY),
+              PQ_TRIED_CACHES | PQ_TRIED_PRESSURE_CALLBACK);
+  }
+}
+
+TEST_P(shortage, caused_by_somebody_else_is_memory_outside_the_pool) {
+  const pool from = make_pool();
+  const std::uint64_t room = gpu().free_bytes();
+  const std::uint64_t taken = 8 * gib;
+  // Processes do not share the host backend's devices, so there another pool stands in.
+  const bool real = !gpu().has(PQ_CAP_SIMULATED);
+  const buffer stand_in(make_pool(), real ? 0 : taken, nullptr);
+  const std::string command = std::string("'" PAGEQUILT_TEST_CHILD "' hold ") + GetParam() + " 8";
+  const std::unique_ptr<FILE, int (*)(FILE*)> child(popen(command.c_str(), "r"), &pclose);
+  ASSERT_EQ(std::fgetc(child.get()), '+');
+
+  const buffer most(from, room - taken - 2 * gib, nullptr);
+  const pq_oom_report report = shortage_of([&] { buffer(from, 4 * gib, nullptr); });
+  EXPECT_EQ(report.cause, PQ_OOM_DEVICE_FULL);
+  EXPECT_GE(known(report.outside_bytes), taken);
+  EXPECT_LE(known(report.outside_bytes), gpu().info().total_bytes - room + taken + gib);
+  EXPECT_THAT(report.advice, HasSubstr("outside this pool"));
+  RecordProperty("report", pq_last_error());
+  EXPECT_NE(buffer(from, 512 * mib, nullptr).data(), nullptr);
+}
+
 PAGEQUILT_ON_EVERY_BACKEND(shortage);
+
+TEST(report, has_the_same_figures_as_a_struct_as_text_and_as_json) {
+  table odd = backend("host").table();
+  odd.memory_allocate = [](pq_driver*, int, size_t, void**) {
+    return pq_result{PQ_ERROR_OUT_OF_MEMORY, 2, "a \"call\" \xFF"};
+  };
+  odd.memory_info = [](pq_driver*, int, uint64_t* free_bytes, uint64_t* total) {
+    *free_bytes = *total = UINT64_MAX;
+    return pq_result{};
+  };
+  const pool from{device(backend(odd)), pool_options("mode=plain")};
+  const pq_oom_report report = shortage_of([&] { buffer(from, gib, nullptr); });
+  EXPECT_EQ(report.driver_free_bytes.value | report.driver_free_bytes.known, 0U);
+
+  std::string text(PQ_OOM_TEXT_CAPACITY, '\0');
+  check(pq_oom_report_text(&report, text.data(), text.size()));
+  EXPECT_STREQ(text.c_str(), pq_last_error());
+  EXPECT_THAT(text, HasSubstr("The driver reports unknown free of unknown"));
+
+  const auto json = nlohmann::json::parse(out_of_memory("", report).json());
+  EXPECT_EQ(json["requested_bytes"], gib);
+  EXPECT_EQ(json["failing_call"], "a \"call\" \xEF\xBF\xBD");
+  EXPECT_EQ(json["tried"][0], "new_memory");
+  for (const char* key : {"limit_bytes", "driver_free_bytes", "outside_bytes", "process_bytes"}) {
+    EXPECT_TRUE(json.at(key).is_null()) << key;
+  }
+  EXPECT_EQ(pq_oom_report_json(&report, text.data(), 10), PQ_ERROR_INVALID_ARGUMENT);
+}
 
 TEST(refusal, with_memory_free_blames_the_driver) {
   table refusing = backend("host").table();
@@ -108,7 +177,7 @@ TEST(refusal, of_addresses_leads_to_smaller_reservations_and_then_says_so) {
     return bytes > gib ? pq_result{PQ_ERROR_OUT_OF_MEMORY, 2, "range_reserve"}
                        : host.range_reserve(driver, device, bytes, align, to);
   };
-  const pool from{device(backend(refusing))};
+  const pool from{device(backend(refusing)), pool_options("mode=paged")};
   const buffer fits(from, gib, nullptr);
   EXPECT_EQ(shortage_of([&] { buffer(from, 2 * gib, nullptr); }).cause, PQ_OOM_ADDRESS_SPACE);
 }

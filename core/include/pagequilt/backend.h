@@ -50,7 +50,9 @@ enum {
   /** The device shares the host's RAM. */
   PQ_CAP_INTEGRATED = 1 << 7,
   /** Results do not come from a real GPU, or its answers are altered. */
-  PQ_CAP_SIMULATED = 1 << 8
+  PQ_CAP_SIMULATED = 1 << 8,
+  /** Windows manages the device's memory, as under WSL2. */
+  PQ_CAP_WDDM = 1 << 9
 };
 
 enum { PQ_PAGE_RDMA = 1 << 0, PQ_PAGE_EXPORTABLE = 1 << 1 };
@@ -92,6 +94,15 @@ typedef struct pq_device_info {
   char kernel_release[64];
 } pq_device_info;
 
+/** What a vendor's management library adds. The caller sets `size`, and the rest to "not known". */
+typedef struct pq_device_usage {
+  size_t size;
+  /** All of this process's memory on the device. All ones if not known. */
+  uint64_t process_bytes;
+  /** "580.65.06", or empty. */
+  char driver_release[64];
+} pq_device_usage;
+
 /** `NAME.key=value` from the configuration, for the backend called NAME. */
 typedef struct pq_backend_setting {
   const char* key;
@@ -102,7 +113,8 @@ typedef struct pq_ipc_handle {
   unsigned char bytes[64];
 } pq_ipc_handle;
 
-/** Every entry must be set; one that the driver lacks returns PQ_ERROR_UNSUPPORTED.
+/** Every entry but the optional ones must be set; one that the driver lacks returns
+ * PQ_ERROR_UNSUPPORTED.
  *
  * `device` selects the context, and with it the meaning of the default stream handles.
  * Entries marked "unsafe" break a capture in progress unless the thread's mode is relaxed. */
@@ -202,6 +214,13 @@ typedef struct pq_backend_table {
   pq_result (*ipc_export)(pq_driver*, int device, void* address, pq_ipc_handle* handle);
   pq_result (*ipc_open)(pq_driver*, int device, const pq_ipc_handle* handle, void** address);
   pq_result (*ipc_close)(pq_driver*, int device, void* address);
+
+  /* Optional: these may be null, or lie beyond `size`. */
+  /** May be slow. Only reports use it. */
+  pq_result (*usage_info)(pq_driver*, int device, pq_device_usage* usage);
+  /** Sets each byte of device memory to `value`, in stream order. */
+  pq_result (*fill)(pq_driver*, int device, void* address, uint8_t value, size_t bytes,
+                    pq_stream stream);
 } pq_backend_table;
 
 /** The one symbol that a plug-in exports. */

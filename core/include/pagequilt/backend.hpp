@@ -81,6 +81,12 @@ class device {
     return free;
   }
 
+  [[nodiscard]] pq_platform platform() const {
+    auto facts = sized<pq_platform>();
+    check(pq_platform_get(backend_.get(), index_, &facts));
+    return facts;
+  }
+
  private:
   pagequilt::backend backend_;
   int index_;

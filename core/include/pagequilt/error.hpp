@@ -3,6 +3,7 @@
 #include <pagequilt/pagequilt.h>
 
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -29,10 +30,20 @@ class out_of_memory : public error {
       : error(PQ_ERROR_OUT_OF_MEMORY, message, report.vendor_code), report_(report) {}
 
   [[nodiscard]] const pq_oom_report& report() const noexcept { return report_; }
+  [[nodiscard]] std::string json() const {
+    std::string text(PQ_OOM_TEXT_CAPACITY, '\0');
+    pq_oom_report_json(&report_, text.data(), text.size());
+    text.resize(text.find('\0'));
+    return text;
+  }
 
  private:
   pq_oom_report report_;
 };
+
+inline std::optional<std::uint64_t> known(const pq_figure& figure) noexcept {
+  return figure.known != 0 ? std::optional(figure.value) : std::nullopt;
+}
 
 /// A zeroed C struct with its `size` field set.
 template <class Struct>

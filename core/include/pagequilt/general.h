@@ -1,4 +1,4 @@
-/* The C API: errors, sizes and backends. See pagequilt.h. */
+/* The C API: errors, sizes, backends and the platform. See pagequilt.h. */
 #ifndef PAGEQUILT_GENERAL_H
 #define PAGEQUILT_GENERAL_H
 
@@ -25,6 +25,12 @@ PQ_EXPORT pq_status pq_parse_size(const char* text, uint64_t* bytes);
 /** Writes "3.48 GiB" or the like, cut to fit `capacity`. */
 PQ_EXPORT pq_status pq_format_size(uint64_t bytes, char* text, size_t capacity);
 
+/** A figure that may not be available. Then both fields are 0. */
+typedef struct pq_figure {
+  uint64_t known;
+  uint64_t value;
+} pq_figure;
+
 /* ---- Backends ---- */
 
 typedef struct pq_backend pq_backend;
@@ -45,6 +51,35 @@ PQ_EXPORT const pq_backend_table* pq_backend_get_table(const pq_backend* backend
 PQ_EXPORT pq_driver* pq_backend_get_driver(const pq_backend* backend);
 PQ_EXPORT pq_status pq_backend_device_info(const pq_backend* backend, int device,
                                            pq_device_info* info);
+
+/* ---- The platform ---- */
+
+typedef struct pq_platform {
+  size_t size;
+  char kernel_release[72];
+  /** The vendor's driver package, such as "580.65.06". Empty if not known. */
+  char driver_release[64];
+  /** Also true inside a container on WSL2. */
+  uint8_t wsl2;
+  uint8_t container;
+  /** Windows manages the device's memory. */
+  uint8_t wddm;
+  /** The device shares the host's RAM. */
+  uint8_t integrated;
+  /** That this process may use, by affinity and cgroup quota. */
+  uint32_t cpus;
+  /** The machine's RAM, or the cgroup's limit if that is less; and what could be had of it now. */
+  pq_figure ram_bytes;
+  pq_figure available_ram_bytes;
+  /** Not known if there is no such limit. */
+  pq_figure cgroup_memory_bytes;
+  pq_figure cgroup_cpus;
+  /** All of this process's memory on the device. */
+  pq_figure process_device_bytes;
+} pq_platform;
+
+/** With a null `backend`, gives the host's facts alone. */
+PQ_EXPORT pq_status pq_platform_get(const pq_backend* backend, int device, pq_platform* platform);
 
 #ifdef __cplusplus
 }

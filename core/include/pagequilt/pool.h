@@ -3,6 +3,7 @@
 #define PAGEQUILT_POOL_H
 
 #include <pagequilt/general.h>
+#include <pagequilt/oom.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -13,7 +14,8 @@ extern "C" {
 typedef struct pq_pool pq_pool;
 
 typedef enum pq_mode {
-  /** Paged if the backend trusts its VMM and a round trip through it works, else plain. */
+  /** Paged if the backend trusts its VMM and a round trip through it works, else plain. If VMM
+   * fails later, the pool goes on with plain allocations, unless its pages are exportable. */
   PQ_MODE_AUTO = 0,
   /** Physical pages, mapped to wherever requests need them. */
   PQ_MODE_PAGED = 1,
@@ -22,11 +24,15 @@ typedef enum pq_mode {
 } pq_mode;
 
 #define PQ_NO_LIMIT UINT64_MAX
+/** All ones is NaN in the IEEE floating-point formats. */
+#define PQ_POISON_ALLOCATED 0xFF
+#define PQ_POISON_FREED 0xDD
 
 /** Each field has a key in PAGEQUILT_CONF, given in brackets. */
 typedef struct pq_pool_options {
   size_t size;
-  /** [limit] The most physical memory to hold. */
+  /** [limit] The most physical memory to hold. Under WSL2 and on an integrated GPU, the pool also
+   * stops when the device is full, unless this is set to more than the device has. */
   uint64_t limit_bytes;
   /** [slack] How far past the peak of live bytes the pool grows before it moves pages or makes
    * one stream wait for another. INFINITY is unlimited. */
@@ -43,11 +49,22 @@ typedef struct pq_pool_options {
   uint8_t moves;
   /** [stream_waits] Whether a stream may be made to wait for another stream's free. */
   uint8_t stream_waits;
-  /** [rdma] Ask for pages that GPUDirect RDMA can use. */
+  /** [rdma] Ask for pages that GPUDirect RDMA can use. This and the next are dropped if they do
+   * not work: see pq_pool_page_flags. */
   uint8_t rdma;
   /** [exportable] Ask for pages that pq_export_page can share. */
   uint8_t exportable;
-  uint8_t reserved[4];
+
+  /* For debugging. Each turns the fast path off. */
+
+  /** [poison] Fill blocks with PQ_POISON_ALLOCATED and PQ_POISON_FREED, in stream order. */
+  uint8_t poison;
+  /** [guard_pages] Give each block pages of its own, and end it at an unmapped one. */
+  uint8_t guard_pages;
+  /** [passthrough] Make each block one driver allocation, which a memory checker can see. */
+  uint8_t passthrough;
+  /** [leaks] List the live blocks on standard error when the pool is destroyed. */
+  uint8_t leaks;
 } pq_pool_options;
 
 /** Fills in the defaults, then whatever PAGEQUILT_CONF sets. */
@@ -68,6 +85,8 @@ PQ_EXPORT void pq_pool_destroy(pq_pool* pool);
 PQ_EXPORT pq_mode pq_pool_mode(const pq_pool* pool);
 /** Why the pool has that mode. Valid as long as the pool. */
 PQ_EXPORT const char* pq_pool_mode_reason(const pq_pool* pool);
+/** Those of PQ_PAGE_RDMA and PQ_PAGE_EXPORTABLE that were asked for and work. */
+PQ_EXPORT uint32_t pq_pool_page_flags(const pq_pool* pool);
 
 /* ---- Blocks ---- */
 
@@ -178,6 +197,9 @@ typedef struct pq_pool_stats {
   /** Times that a stream was made to wait for another's free. */
   uint64_t stream_waits;
   uint64_t driver_calls;
+  /** The part of `held_bytes` in plain allocations. In paged mode, VMM has failed if there is any.
+   */
+  uint64_t plain_bytes;
 } pq_pool_stats;
 
 /** Makes no driver call. */
@@ -185,7 +207,8 @@ PQ_EXPORT pq_status pq_pool_get_stats(pq_pool* pool, pq_pool_stats* stats);
 PQ_EXPORT pq_status pq_pool_reset_peaks(pq_pool* pool);
 /** Releases idle, finished memory until at most `keep_bytes` are held, or none is left. */
 PQ_EXPORT pq_status pq_pool_trim(pq_pool* pool, uint64_t keep_bytes);
-/** Trims to the new limit. Live blocks above it stay. */
+/** Trims to the new limit. Live blocks above it stay. Under WSL2 this also lets the pool ask again
+ * for memory that the driver has refused. */
 PQ_EXPORT pq_status pq_pool_set_limit(pq_pool* pool, uint64_t limit_bytes);
 /** Walks all bookkeeping; PQ_ERROR_INTERNAL names the first broken invariant. Slow. */
 PQ_EXPORT pq_status pq_pool_validate(pq_pool* pool);
@@ -196,37 +219,6 @@ typedef int (*pq_pressure_callback)(void* context, size_t requested_bytes);
 /** Null removes it. A request that is already failing may still call the previous one. */
 PQ_EXPORT pq_status pq_pool_set_pressure_callback(pq_pool* pool, pq_pressure_callback callback,
                                                   void* context);
-
-typedef enum pq_oom_cause {
-  PQ_OOM_LIMIT = 1,
-  PQ_OOM_DEVICE_FULL = 2,
-  /** The driver said no although it reports enough free memory. */
-  PQ_OOM_DRIVER_REFUSED = 3,
-  PQ_OOM_FRAGMENTATION = 4,
-  PQ_OOM_PENDING_FREES = 5,
-  PQ_OOM_GRAPH_POOLS = 6,
-  PQ_OOM_ADDRESS_SPACE = 7
-} pq_oom_cause;
-
-typedef struct pq_oom_report {
-  size_t size;
-  pq_oom_cause cause;
-  /** Of the driver's refusal, or 0. */
-  int32_t vendor_code;
-  uint64_t requested_bytes;
-  uint64_t live_bytes;
-  uint64_t held_bytes;
-  uint64_t idle_bytes;
-  uint64_t pending_bytes;
-  uint64_t graph_pool_bytes;
-  uint64_t limit_bytes;
-} pq_oom_report;
-
-/** Fails unless the calling thread's latest failure was a pool running out of memory. Does not
- * replace that failure's message. */
-PQ_EXPORT pq_status pq_last_oom_report(pq_oom_report* report);
-/** "limit", "device_full" and so on. */
-PQ_EXPORT const char* pq_oom_cause_name(pq_oom_cause cause);
 
 #ifdef __cplusplus
 }

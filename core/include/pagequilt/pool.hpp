@@ -37,6 +37,7 @@ class pool {
   [[nodiscard]] pq_pool* get() const noexcept { return shared_->handle; }
   [[nodiscard]] pq_mode mode() const { return pq_pool_mode(get()); }
   [[nodiscard]] std::string mode_reason() const { return pq_pool_mode_reason(get()); }
+  [[nodiscard]] std::uint32_t page_flags() const { return pq_pool_page_flags(get()); }
 
   [[nodiscard]] void* allocate(std::size_t bytes, pq_stream on) const {
     void* block = nullptr;

@@ -1,7 +1,8 @@
-// The C API: backends.
+// The C API: backends and the platform.
 #include <cstdio>
 
 #include "api/boundary.hpp"
+#include "diagnosis/platform.hpp"
 
 using namespace pagequilt::core;
 
@@ -51,6 +52,15 @@ const pq_backend_table* pq_backend_get_table(const pq_backend* backend) {
 
 pq_driver* pq_backend_get_driver(const pq_backend* backend) {
   return backend != nullptr ? backend->opened->instance() : nullptr;
+}
+
+pq_status pq_platform_get(const pq_backend* backend, int device, pq_platform* platform) {
+  return guarded([&] {
+    pq_platform& out = given_struct(platform, "platform");
+    std::optional<driver> calls;
+    if (backend != nullptr) calls.emplace(backend->opened, device);
+    copy_fields(out, describe_platform(calls ? &*calls : nullptr));
+  });
 }
 
 pq_status pq_backend_device_info(const pq_backend* backend, int device, pq_device_info* info) {

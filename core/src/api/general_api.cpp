@@ -5,7 +5,8 @@
 #include <optional>
 
 #include "api/boundary.hpp"
-#include "diagnosis/out_of_memory.hpp"
+#include "diagnosis/report_forms.hpp"
+#include "support/invalid.hpp"
 #include "support/text.hpp"
 
 namespace pagequilt::core {
@@ -25,6 +26,19 @@ pq_status record(pq_status status, const char* message, std::int32_t vendor_code
   last_failure.vendor_code = vendor_code;
   last_failure.report.reset();
   return status;
+}
+
+pq_status write_report(std::string (*form)(const pq_oom_report&), const pq_oom_report* report,
+                       char* text, std::size_t capacity) noexcept {
+  return guarded([&] {
+    auto whole = sized<pq_oom_report>();
+    copy_fields(whole, given_struct(report, "report"));
+    const std::string written = form(whole);
+    if (written.size() >= capacity) {
+      throw invalid("the report needs " + std::to_string(written.size() + 1) + " bytes");
+    }
+    write_field({&given(text, "text"), capacity}, written);
+  });
 }
 
 }  // namespace
@@ -93,6 +107,14 @@ pq_status pq_last_oom_report(pq_oom_report* report) {
 }
 
 const char* pq_oom_cause_name(pq_oom_cause cause) { return cause_name(cause); }
+
+pq_status pq_oom_report_text(const pq_oom_report* report, char* text, size_t capacity) {
+  return write_report(&report_text, report, text, capacity);
+}
+
+pq_status pq_oom_report_json(const pq_oom_report* report, char* text, size_t capacity) {
+  return write_report(&report_json, report, text, capacity);
+}
 
 pq_status pq_parse_size(const char* text, uint64_t* bytes) {
   return guarded([&] { given(bytes, "bytes") = read_size(&given(text, "text")); });

@@ -110,6 +110,10 @@ const char* pq_pool_mode_reason(const pq_pool* pool) {
   return pool != nullptr ? pool->mode().reason.c_str() : "";
 }
 
+uint32_t pq_pool_page_flags(const pq_pool* pool) {
+  return pool != nullptr ? pool->mode().page_flags : 0;
+}
+
 pq_status pq_record_stream(pq_pool* pool, void* block, pq_stream stream) {
   return call(pool, &pq_pool::record_stream, block, stream);
 }

@@ -6,32 +6,44 @@
 #include <cstdint>
 #include <optional>
 
+#include "diagnosis/platform.hpp"
+
 namespace pagequilt::core {
 
 struct shortage {
   std::uint64_t requested = 0;
   int device = 0;
+  platform machine{};
+  pq_pool_options options{};
   pq_mode mode = PQ_MODE_PAGED;
+  bool may_fall_back = false;
   pq_pool_stats stats{};
-  std::uint64_t limit = PQ_NO_LIMIT;
-  /// The most that the pool could hold: the limit, or less once the driver has refused.
+  /// The most that the pool could hold, whatever stands in the way.
   std::uint64_t ceiling = 0;
+  /// The same, going by the limit and the device's room alone.
+  std::uint64_t device_ceiling = 0;
   /// In whole idle pages or segments.
   std::uint64_t releasable = 0;
   /// It would succeed if all queued work finished.
   bool fits_later = false;
-  /// The driver's last refusal, and whether it was of addresses.
+  std::uint32_t tried = 0;
+  /// The driver's last refusal, whether it was of addresses, and what the device had left then.
   std::optional<pq_result> refusal{};
   bool refused_addresses = false;
-  /// Empty if the driver was not asked or would not say.
-  std::optional<std::uint64_t> driver_free{};
-  std::uint64_t driver_total = 0;
+  std::optional<std::uint64_t> room{};
   bool capture_open = false;
   std::optional<std::uint64_t> unadopted_capture{};
+
+  // The cause does not depend on the rest.
+  std::uint64_t largest_free = 0;
+  std::uint64_t pinned = 0;
+  std::optional<driver::memory_figures> driver_figures{};
+  std::optional<std::uint64_t> process_bytes{};
+  /// The pool was told to be plain, and need not be.
+  bool paged_usable = false;
 };
 
 pq_oom_cause cause_of(const shortage& facts);
-out_of_memory explain(const shortage& facts);
-const char* cause_name(pq_oom_cause cause);
+pq_oom_report make_report(const shortage& facts);
 
 }  // namespace pagequilt::core

@@ -1,11 +1,34 @@
 #include "driver/driver.hpp"
 
+#include <chrono>
+#include <thread>
 #include <utility>
 
 namespace pagequilt::core {
 
 driver::driver(std::shared_ptr<opened_backend> backend, int device)
     : backend_(std::move(backend)), device_(device), info_(backend_->device_info(device)) {}
+
+pq_result driver::grant_access(void* address, std::size_t bytes, int accessor) {
+  constexpr int most_tries = 8;
+  std::chrono::microseconds pause{100};
+  for (int tries = 1;; ++tries, pause *= 2) {
+    const pq_result result = call(&table::set_access, address, bytes, accessor);
+    if (result.status != PQ_ERROR_NOT_READY || tries == most_tries) return result;
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+std::optional<driver::memory_figures> driver::memory_info() {
+  constexpr std::uint64_t largest_plausible = std::uint64_t{1} << 50;
+  const relaxed_capture relaxed(*this);
+  memory_figures figures{};
+  if (failed(call(&table::memory_info, &figures.free, &figures.total)) ||
+      figures.free > figures.total || figures.total == 0 || figures.total > largest_plausible) {
+    return std::nullopt;
+  }
+  return figures;
+}
 
 bool driver::in_reach_of_capture(pq_stream stream) {
   pq_capture_state state = PQ_CAPTURE_NONE;

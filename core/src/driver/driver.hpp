@@ -72,6 +72,16 @@ class driver {
     return undo_on(device_, entry, arguments...);
   }
 
+  /// Set-access, tried again for a moment while the driver says that it is not ready.
+  pq_result grant_access(void* address, std::size_t bytes, int accessor);
+
+  struct memory_figures {
+    std::uint64_t free;
+    std::uint64_t total;
+  };
+  /// Nothing if the driver will not say, or says what cannot be true.
+  std::optional<memory_figures> memory_info();
+
   /// Whether recording an event on the stream would touch a capture.
   bool in_reach_of_capture(pq_stream stream);
   /// The id of the capture that the stream is part of, if any.

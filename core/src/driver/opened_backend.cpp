@@ -12,9 +12,10 @@
 
 // The two backends that the library embeds.
 extern "C" const pq_backend_table* pq_embedded_backend();
-extern "C" pq_status pq_embedded_faults(pq_backend_table* table, pq_driver** driver,
-                                        const char* profiles, const pq_backend_setting* settings,
-                                        size_t count, char* reason, size_t reason_size);
+extern "C" pq_result pq_embedded_faults(pq_backend_table* table, const pq_backend_setting* own,
+                                        size_t own_count, const char* profiles,
+                                        const pq_backend_setting* settings, size_t count,
+                                        pq_driver** driver, char* reason, size_t reason_size);
 
 namespace pagequilt::core {
 namespace {
@@ -27,20 +28,39 @@ bool is_gpu_backend(const std::string& name) {
   return std::ranges::find(gpu_backends, name) != gpu_backends.end();
 }
 
+constexpr std::size_t required_bytes = offsetof(pq_backend_table, usage_info);
+
 void check_table(const pq_backend_table& table) {
   if (table.version != PQ_BACKEND_VERSION) {
     throw unavailable("the backend's table has version " + std::to_string(table.version) +
                       ", and this library needs version " + std::to_string(PQ_BACKEND_VERSION) +
                       "; rebuild the backend against this library's backend.h");
   }
-  if (table.size < sizeof table) throw unavailable("the backend's table is too short");
+  if (table.size < required_bytes) throw unavailable("the backend's table is too short");
   constexpr std::size_t first = offsetof(pq_backend_table, name);
-  std::array<const void*, (sizeof table - first) / sizeof(void*)> entries{};
+  std::array<const void*, (required_bytes - first) / sizeof(void*)> entries{};
   std::memcpy(static_cast<void*>(entries.data()), reinterpret_cast<const char*>(&table) + first,
               sizeof entries);
   if (std::ranges::count(entries, nullptr) != 0) {
     throw unavailable("the backend's table has a null entry; every entry must be set");
   }
+}
+
+template <class... Arguments>
+void stand_in(pq_result (*&entry)(Arguments...)) {
+  if (entry != nullptr) return;
+  entry = [](Arguments...) { return pq_result{PQ_ERROR_UNSUPPORTED, 0, "an optional call"}; };
+}
+
+/// A checked copy, in which every entry can be called.
+pq_backend_table complete(const pq_backend_table& table) {
+  check_table(table);
+  pq_backend_table whole{};
+  std::memcpy(&whole, &table, std::min(table.size, sizeof whole));
+  whole.size = sizeof whole;
+  stand_in(whole.usage_info);
+  stand_in(whole.fill);
+  return whole;
 }
 
 std::vector<pq_backend_setting> settings_for(const std::string& name, const std::string& opened,
@@ -85,26 +105,22 @@ const pq_backend_table& find_table(const std::string& name) {
 
 }  // namespace
 
-opened_backend::opened_backend(const pq_backend_table& table, const config& options) {
-  check_table(table);
-  table_ = table;
-  table_.size = sizeof table_;
+opened_backend::opened_backend(const pq_backend_table& table, const config& options)
+    : table_(complete(table)) {
   const auto settings = settings_for(table_.name, table_.name, options);
   const auto faults = settings_for("faults", table_.name, options);
-  std::array<char, 512> reason{};
+  std::array<char, 1024> reason{};
   const pq_result result =
-      table_.open(settings.data(), settings.size(), &instance_, reason.data(), reason.size() - 1);
+      options.profiles.empty() && faults.empty()
+          ? table_.open(settings.data(), settings.size(), &instance_, reason.data(),
+                        reason.size() - 1)
+          : pq_embedded_faults(&table_, settings.data(), settings.size(), options.profiles.c_str(),
+                               faults.data(), faults.size(), &instance_, reason.data(),
+                               reason.size() - 1);
   if (result.status != PQ_SUCCESS) {
     throw error(result.status, reason[0] != '\0' ? reason.data() : describe(result),
                 result.vendor_code);
   }
-  if (options.profiles.empty() && faults.empty()) return;
-  const pq_status wrapped =
-      pq_embedded_faults(&table_, &instance_, options.profiles.c_str(), faults.data(),
-                         faults.size(), reason.data(), reason.size());
-  if (wrapped == PQ_SUCCESS) return;
-  table_.close(instance_);
-  throw error(wrapped, reason.data());
 }
 
 opened_backend::~opened_backend() {

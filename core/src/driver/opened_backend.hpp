@@ -2,6 +2,8 @@
 
 #include <pagequilt/backend.h>
 
+#include <atomic>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -26,11 +28,14 @@ class opened_backend {
   [[nodiscard]] pq_driver* instance() const { return instance_; }
   /// Throws PQ_ERROR_UNAVAILABLE if there is no such device.
   [[nodiscard]] pq_device_info device_info(int device) const;
+  /// Of all staging memory. On an integrated GPU it comes out of the same RAM as the pools.
+  [[nodiscard]] std::atomic<std::uint64_t>& pinned_bytes() const { return pinned_bytes_; }
 
  private:
   os::process_mark process_;
   pq_backend_table table_{};
   pq_driver* instance_ = nullptr;
+  mutable std::atomic<std::uint64_t> pinned_bytes_ = 0;
 };
 
 }  // namespace pagequilt::core

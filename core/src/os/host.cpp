@@ -8,6 +8,7 @@
 #include <fstream>
 #include <locale>
 
+#include "os/shared_library.hpp"
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
@@ -31,7 +32,9 @@ std::optional<std::uint64_t> number_in(const std::string& path, const std::strin
 
 void limit_memory(host_limits& limits, const std::string& group, bool version_2) {
   const auto most = number_in(group + (version_2 ? "/memory.max" : "/memory.limit_in_bytes"));
-  if (!most) return;
+  // Version 1 writes "no limit" as a number just under 2^63.
+  if (!most || *most >= std::uint64_t{1} << 62) return;
+  limits.cgroup_memory = std::min(limits.cgroup_memory.value_or(*most), *most);
   const auto used = number_in(group + (version_2 ? "/memory.current" : "/memory.usage_in_bytes"));
   const std::string prefix = version_2 ? "" : "total_";
   const std::uint64_t cache =
@@ -48,7 +51,9 @@ void limit_cpus(host_limits& limits, const std::string& group, bool version_2) {
   const auto period =
       version_2 ? number_in(file, std::to_string(*quota)) : number_in(group + "/cpu.cfs_period_us");
   if (period.value_or(0) == 0) return;
-  limits.cpus = static_cast<unsigned>(std::clamp<std::uint64_t>(*quota / *period, 1, limits.cpus));
+  const std::uint64_t whole = std::max<std::uint64_t>(*quota / *period, 1);
+  limits.cgroup_cpus = std::min(limits.cgroup_cpus.value_or(whole), whole);
+  limits.cpus = static_cast<unsigned>(std::min<std::uint64_t>(whole, limits.cpus));
 }
 
 /// Each line of /proc/self/cgroup is "id:controllers:path". Every ancestor's limits apply too.
@@ -70,17 +75,34 @@ void apply_cgroup(host_limits& limits, const std::string& root, const std::strin
 
 std::size_t page_bytes() { return static_cast<std::size_t>(getpagesize()); }
 
-std::string kernel_release() {
-  utsname system{};
-  uname(&system);
-  return system.release;
+host_kind read_host_kind(const std::string& root) {
+  host_kind kind;
+  if (!std::getline(open_text(root + "/proc/sys/kernel/osrelease"), kind.kernel_release)) {
+    utsname system{};
+    uname(&system);
+    kind.kernel_release = system.release;
+  }
+  // A container shares the kernel and is given the device; a custom kernel has the device too.
+  const std::string release = lower_case(kind.kernel_release);
+  kind.wsl2 = release.find("microsoft-standard") != std::string::npos ||
+              release.find("wsl2") != std::string::npos || file_exists(root + "/dev/dxg");
+  for (const char* sign : {"/.dockerenv", "/run/.containerenv", "/.singularity.d",
+                           "/run/secrets/kubernetes.io", "/run/systemd/container"}) {
+    // systemd calls WSL itself a container.
+    std::string word;
+    open_text(root + sign) >> word;
+    kind.container = kind.container || (file_exists(root + sign) && word != "wsl");
+  }
+  return kind;
 }
 
 host_limits read_host_limits(const std::string& root) {
   host_limits limits;
   const std::string memory = root + "/proc/meminfo";
   if (const auto total = number_in(memory, "MemTotal:")) limits.ram = *total * 1024;
-  if (const auto spare = number_in(memory, "MemAvailable:")) limits.available = *spare * 1024;
+  if (const auto spare = number_in(memory, "MemAvailable:")) {
+    limits.machine_available = limits.available = *spare * 1024;
+  }
   cpu_set_t allowed;
   const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
   limits.cpus = std::max(1L, known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN));

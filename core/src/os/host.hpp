@@ -9,7 +9,15 @@
 namespace pagequilt::core::os {
 
 std::size_t page_bytes();
-std::string kernel_release();
+
+struct host_kind {
+  std::string kernel_release;
+  bool wsl2 = false;
+  bool container = false;
+};
+
+/// `root` stands in for "/" in tests, here and below.
+host_kind read_host_kind(const std::string& root = "");
 
 struct host_limits {
   /// The machine's RAM, or the tightest cgroup limit.
@@ -18,9 +26,13 @@ struct host_limits {
   std::uint64_t available = UINT64_MAX;
   /// By affinity and by cgroup quota; at least 1.
   unsigned cpus = 1;
+  /// Like `available`, for the whole machine.
+  std::optional<std::uint64_t> machine_available;
+  /// The tightest of each, if there is one. The quota is in whole CPUs.
+  std::optional<std::uint64_t> cgroup_memory;
+  std::optional<std::uint64_t> cgroup_cpus;
 };
 
-/// `root` stands in for "/" in tests.
 host_limits read_host_limits(const std::string& root = "");
 
 /// The NUMA node of a PCI device, if the system says.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "driver/driver.hpp"
+#include "pool/memory_supply.hpp"
 #include "pool/placement.hpp"
 #include "pool/range_heap.hpp"
 #include "pool/region.hpp"
@@ -33,6 +34,7 @@ struct spent_segment {
 struct area_context {
   driver& calls;
   stream_order& order;
+  memory_supply supply;
   /// The devices that may use the memory, the pool's own first.
   std::vector<int> accessors;
   std::uint64_t held = 0;
@@ -50,6 +52,8 @@ struct area_usage {
   /// Unused bytes whose work is not known to have finished.
   std::uint64_t pending = 0;
   std::uint64_t addresses = 0;
+  /// Held in plain allocations.
+  std::uint64_t plain = 0;
 };
 
 /// The addresses and physical memory for one class of block sizes. Free ranges coalesce whatever
@@ -74,10 +78,14 @@ class area {
   /// Releases idle, finished memory until `bytes` have gone or are in spent segments. Returns how
   /// many are.
   virtual std::uint64_t release(std::uint64_t bytes) = 0;
+  /// Called without the pool's lock.
+  virtual pq_result free_segment(const spent_segment& /*gone*/) { return {}; }
   /// Takes back a spent segment that could not be freed.
   virtual void restore(const spent_segment& /*kept*/) {}
   /// Frees the reservations that hold nothing.
   virtual void release_addresses() {}
+  /// Frees those that hold only idle pages too. True if any went.
+  virtual bool vacate_addresses() { return false; }
   /// Whether idle memory can serve a request at any address.
   [[nodiscard]] virtual bool moves() const = 0;
   /// Opens the memory that exists to one more device.
@@ -92,6 +100,8 @@ class area {
 
   [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
   [[nodiscard]] virtual area_usage usage() const = 0;
+  /// The largest block that needs no new memory, once all work has finished.
+  [[nodiscard]] virtual std::uint64_t largest_free() const = 0;
   /// Throws on a broken invariant. Returns the used bytes.
   std::uint64_t validate() const;
   /// Counted afresh, for validation.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -26,6 +27,13 @@ struct block {
   pq_graph_pool home = 0;
   /// The last launches of graph pools that have been released.
   std::vector<dependency> after{};
+
+  // Set in the debugging modes only.
+  /// Counted from 1, among the pool's allocations.
+  std::uint64_t number = 0;
+  pq_stream stream = nullptr;
+  /// The end of the fill that poisoned it.
+  std::optional<dependency> poisoned{};
 };
 
 /// Knows every live block, whether in a cache or not, and moves addresses between the caches and
@@ -58,6 +66,9 @@ class block_table {
 
   [[nodiscard]] std::uint64_t live_bytes() const { return live_; }
   bool any_live();
+  [[nodiscard]] std::uint64_t allocations() const { return allocations_; }
+  /// Those outside the caches, by address.
+  [[nodiscard]] const std::unordered_map<std::uintptr_t, block>& blocks() const { return blocks_; }
   /// What the policy plans for: the peak since the last trim.
   [[nodiscard]] std::uint64_t high_water() const { return high_water_; }
   void reset_high_water() { high_water_ = live_; }

@@ -1,59 +1,54 @@
 #include "pool/device_memory.hpp"
 
-#include <pagequilt/units.hpp>
-
 #include <algorithm>
-#include <bit>
 #include <chrono>
 #include <utility>
 
-#include "pool/paged_area.hpp"
-#include "pool/plain_area.hpp"
 #include "support/arithmetic.hpp"
-#include "support/invariant.hpp"
 
 namespace pagequilt::core {
 namespace {
 
-constexpr std::size_t small_page_bytes = 2 * mib;
 /// How long an idle stream may take to pass a new event. Less than one page costs to map.
 constexpr std::chrono::microseconds event_latency{20};
+/// After this many, the pool stops trying VMM first: each failure maps and unmaps a whole block.
+constexpr int most_vmm_failures = 3;
 
-std::unique_ptr<area> make_area(area_context& context, const pq_pool_options& options,
-                                const mode_choice& mode, std::size_t page_bytes,
-                                std::uint64_t reservation_bytes) {
-  if (mode.mode == PQ_MODE_PLAIN) return std::make_unique<plain_area>(context, page_bytes);
-  return std::make_unique<paged_area>(context, std::max(page_bytes, mode.granularity),
-                                      mode.page_flags, options.moves != 0,
-                                      std::max(reservation_bytes, gib));
-}
-
-/// The driver charges per page, so larger is faster; but each gap between live blocks strands
-/// about one page, which a pool that may hold only `most` bytes cannot afford.
-std::size_t large_page_bytes(const pq_pool_options& options, std::uint64_t most) {
-  if (options.page_bytes != 0) return options.page_bytes;
-  return std::clamp(std::bit_floor(most / 512), small_page_bytes, 32 * mib);
-}
+std::size_t other_size(std::size_t which) { return which ^ 1U; }
+std::size_t other_pair(std::size_t which) { return which ^ area_set::fallback; }
 
 }  // namespace
 
-device_memory::device_memory(driver& calls, stream_order& order, const pq_pool_options& options,
-                             const mode_choice& mode, std::function<void(sweep)> sweep_caches)
+device_memory::device_memory(driver& calls, const platform& machine, stream_order& order,
+                             const pq_pool_options& options, const mode_choice& mode,
+                             std::function<void(sweep)> sweep_caches)
     : options_(options),
-      context_{calls, order, {calls.device()}},
-      sweep_caches_(std::move(sweep_caches)) {
-  // Large blocks get addresses to spare: a stale mapping blocks its address until work finishes.
-  const std::uint64_t most = std::min(options.limit_bytes, calls.info().total_bytes);
-  areas_ = {make_area(context_, options, mode, small_page_bytes, most),
-            make_area(context_, options, mode, large_page_bytes(options, most), 4 * most)};
+      context_{calls, order, {calls, machine}, {calls.device()}},
+      areas_(context_, options, mode),
+      sweep_caches_(std::move(sweep_caches)) {}
+
+bool device_memory::may_overcommit() const {
+  return context_.supply.overcommits() && options_.limit_bytes != PQ_NO_LIMIT &&
+         options_.limit_bytes > context_.calls.info().total_bytes;
+}
+
+std::uint64_t device_memory::largest_possible() const {
+  return std::min(options_.limit_bytes,
+                  may_overcommit() ? UINT64_MAX : context_.calls.info().total_bytes);
+}
+
+std::size_t device_memory::growing_pair() const {
+  return vmm_failures_ < most_vmm_failures ? 0 : area_set::fallback;
 }
 
 std::uint64_t device_memory::ceiling(const demand& asked, std::size_t which) const {
-  return std::min(options_.limit_bytes, asked.ceilings.at(which));
+  return std::min({options_.limit_bytes, asked.device_ceiling, asked.ceilings.at(which)});
 }
 
 std::uint64_t device_memory::ceiling(const demand& asked) const {
-  return round_down(std::max(ceiling(asked, 0), ceiling(asked, 1)), small_page_bytes);
+  const std::size_t first = growing_pair();
+  return round_down(std::max(ceiling(asked, first), ceiling(asked, first + 1)),
+                    area_set::small_page_bytes);
 }
 
 std::uint64_t device_memory::budget(std::uint64_t peak_live) const {
@@ -63,35 +58,66 @@ std::uint64_t device_memory::budget(std::uint64_t peak_live) const {
   return std::max(peak_live + static_cast<std::uint64_t>(slack), high_water_);
 }
 
+void device_memory::note_refusal(demand& asked, std::size_t which) {
+  const auto refused = std::exchange(context_.refused, std::nullopt);
+  if (!refused) return;
+  asked.refused = refused;
+  if (refused->level == 0) return;
+  asked.ceilings.at(which) = refused->level - 1;
+  if (refused->result.status != PQ_ERROR_OUT_OF_MEMORY || context_.supply.overcommits()) return;
+  // Spares the other areas from filling a full device only to find that out again.
+  if (const auto left = room()) asked.device_ceiling = context_.held + *left;
+}
+
 std::optional<span> device_memory::claim(demand& asked, std::size_t which, const placement& where,
                                          const resort& allowed) {
-  auto claimed = areas_.at(which)->claim(where, asked.wanted, allowed);
+  auto claimed = areas_[which].claim(where, asked.wanted, allowed);
   peak_held_ = std::max(peak_held_, context_.held);
   high_water_ = std::max(high_water_, context_.held);
-  if (claimed) return claimed;
-  asked.refused = std::exchange(context_.refused, std::nullopt);
-  if (asked.refused && asked.refused->level != 0) {
-    asked.ceilings.at(which) = asked.refused->level - 1;
+  if (!claimed) {
+    if (where.new_bytes != 0) asked.tried |= PQ_TRIED_NEW_MEMORY;
+    note_refusal(asked, which);
+  } else if (where.missing != 0) {
+    vmm_failures_ = 0;
   }
-  return std::nullopt;
+  return claimed;
 }
 
 std::optional<span> device_memory::try_resort(demand& asked, std::size_t which,
                                               const resort& allowed) {
-  const auto where = areas_.at(which)->plan(asked.wanted, allowed);
+  const auto where = areas_[which].plan(asked.wanted, allowed);
   return where ? claim(asked, which, *where, allowed) : std::nullopt;
+}
+
+std::optional<span> device_memory::reuse_in_other_pair(demand& asked, std::size_t home,
+                                                       readiness accepts) {
+  return areas_.has_fallback() ? try_resort(asked, other_pair(home), {accepts}) : std::nullopt;
 }
 
 std::optional<span> device_memory::within(demand& asked, std::size_t which, std::uint64_t target,
                                           readiness accepts) {
+  if (auto found = reuse_in_other_pair(asked, which, accepts)) return found;
+  if (areas_[which].moves()) asked.tried |= PQ_TRIED_MOVING_PAGES;
   const std::uint64_t room = excess(std::min(target, ceiling(asked, which)), context_.held);
-  return try_resort(asked, which, {accepts, areas_.at(which)->moves(), room});
+  return try_resort(asked, which, {accepts, areas_[which].moves(), room});
+}
+
+void device_memory::make_room(demand& asked, std::size_t home, std::uint64_t new_bytes,
+                              std::uint64_t near, std::uint64_t most) {
+  // Memory that cannot move may be registered by address, and freeing a segment stalls the
+  // device. So that goes only when the request would fail otherwise.
+  for (std::size_t which = 0; new_bytes != 0 && which < areas_.size(); ++which) {
+    if (which == home) continue;
+    const std::uint64_t level = areas_[which].moves() ? near : most;
+    if (areas_[which].release(excess(staying() + new_bytes, level)) != 0) {
+      asked.tried |= PQ_TRIED_RELEASING;
+    }
+  }
 }
 
 std::optional<span> device_memory::grow(demand& asked, std::size_t which, std::uint64_t target,
                                         resort allowed) {
-  area& home = *areas_.at(which);
-  area& other = *areas_.at(1 - which);
+  area& home = areas_[which];
   allowed.may_move = home.moves();
   allowed.frugal = true;
   // Each round either releases something or lowers the ceiling.
@@ -99,36 +125,75 @@ std::optional<span> device_memory::grow(demand& asked, std::size_t which, std::u
     allowed.growth = UINT64_MAX;
     const auto where = home.plan(asked.wanted, allowed);
     if (!where) {
-      asked.refused = std::exchange(context_.refused, std::nullopt);
+      note_refusal(asked, which);
       return std::nullopt;
     }
     const std::uint64_t most = ceiling(asked, which);
-    const auto over = [&](std::uint64_t level) {
-      return where->new_bytes != 0 ? excess(staying() + where->new_bytes, level) : 0;
+    const auto over = [&] {
+      return where->new_bytes != 0 ? excess(staying() + where->new_bytes, most) : 0;
     };
-    if (over(most) != 0 && over(most) > home.usage().releasable + other.usage().releasable) {
-      return std::nullopt;
-    }
-    // Memory that cannot move may be registered by address, and freeing a segment stalls the
-    // device. So that goes only when the request would fail otherwise.
-    other.release(over(other.moves() ? std::min(target, most) : most));
-    if (over(most) != 0) {
-      if (home.moves() || home.release(over(most)) == 0) return std::nullopt;
+    if (over() != 0 && over() > areas_.usage().releasable) return std::nullopt;
+    make_room(asked, which, where->new_bytes, std::min(target, most), most);
+    if (over() != 0) {
+      if (home.moves() || home.release(over()) == 0) return std::nullopt;
+      asked.tried |= PQ_TRIED_RELEASING;
       continue;
     }
-    if (where->new_bytes > excess(most, context_.held))
-      return std::nullopt;  // Until they have gone.
     allowed.growth = excess(most, context_.held);
+    // Spent segments count until they have gone.
+    if (where->new_bytes > allowed.growth) return std::nullopt;
     if (auto claimed = claim(asked, which, *where, allowed)) return claimed;
     if (ceiling(asked, which) >= most) return std::nullopt;
   }
 }
 
+std::optional<span> device_memory::scour(demand& asked, std::size_t home, std::uint64_t target,
+                                         readiness accepts) {
+  const resort allowed{.accepts = accepts, .thorough = true};
+  if (auto found = grow(asked, home, target, allowed); found || has_to_free()) return found;
+  if (areas_[home].moves()) asked.tried |= PQ_TRIED_OTHER_PAGE_SIZE;
+  return grow(asked, other_size(home), target, allowed);
+}
+
+std::optional<span> device_memory::last_resort(demand& asked, std::size_t home,
+                                               std::uint64_t target, readiness accepts) {
+  sweep_caches_(sweep::everything);
+  asked.tried |= PQ_TRIED_CACHES;
+  context_.order.refresh(event_latency);
+  if (auto found = scour(asked, home, target, accepts); found || has_to_free()) return found;
+
+  const bool needs_addresses = asked.refused && asked.refused->of_addresses;
+  if (needs_addresses) {
+    const bool small_gave = areas_[0].vacate_addresses();
+    if (areas_[1].vacate_addresses() || small_gave) {
+      if (auto found = scour(asked, home, target, accepts); found || has_to_free()) return found;
+    }
+  }
+  if (!areas_.has_fallback()) return std::nullopt;
+  const std::size_t other = other_pair(home);
+  for (const std::size_t which : {other, other_size(other)}) {
+    if (auto found = try_resort(asked, which, {.accepts = accepts, .thorough = true})) return found;
+  }
+  // Plain memory must fit where it lies, so it can help only where the driver refused pages.
+  if (home >= area_set::fallback || !asked.refused) return std::nullopt;
+  const std::uint32_t before = std::exchange(asked.tried, 0);
+  auto found = grow(asked, other, target, {.accepts = accepts, .thorough = true});
+  asked.tried |= before | ((asked.tried & PQ_TRIED_NEW_MEMORY) != 0 ? PQ_TRIED_PLAIN : 0);
+  if (found && !needs_addresses) ++vmm_failures_;
+  return found;
+}
+
 std::optional<span> device_memory::obtain(demand& asked, std::uint64_t peak_live) {
-  const std::size_t home = asked.small ? 0 : 1;
+  const std::size_t home = growing_pair() + (asked.small ? 0 : 1);
   stream_order& order = context_.order;
   if (auto found = try_resort(asked, home, {})) return found;
 
+  if (!std::exchange(asked.begun, true)) {
+    context_.supply.begin_request(context_.held);
+    if (context_.supply.overcommits() && !may_overcommit()) {
+      asked.device_ceiling = context_.supply.safe_level(context_.held);
+    }
+  }
   const std::uint64_t target = budget(peak_live);
   order.refresh(event_latency);
   if (auto found = within(asked, home, target, readiness::now)) return found;
@@ -138,44 +203,45 @@ std::optional<span> device_memory::obtain(demand& asked, std::uint64_t peak_live
                         order.can_wait(*user);
   const readiness accepts = may_wait ? readiness::after_wait : readiness::now;
   if (may_wait) {
+    asked.tried |= PQ_TRIED_STREAM_WAITS;
     if (auto found = within(asked, home, target, accepts)) return found;
   }
   if (asked.within_slack) return std::nullopt;
 
   sweep_caches_(asked.small ? sweep::dormant : sweep::idle_pages);
   order.refresh(event_latency);
-  if (auto found = grow(asked, home, target, {.accepts = accepts})) return found;
-  if (has_to_free()) return std::nullopt;
-
-  // The last resort: every cached byte, every address, and pages of the other size.
-  sweep_caches_(sweep::everything);
-  order.refresh(event_latency);
-  for (const std::size_t which : {home, 1 - home}) {
-    if (auto found = grow(asked, which, target, {.accepts = accepts, .thorough = true})) {
-      return found;
-    }
-    if (has_to_free()) break;
+  if (auto found = grow(asked, home, target, {.accepts = accepts}); found || has_to_free()) {
+    return found;
   }
-  return std::nullopt;
+  return last_resort(asked, home, target, accepts);
 }
 
 bool device_memory::would_fit_later(const demand& asked) {
-  for (const std::size_t which : {0, 1}) {
-    area& home = *areas_.at(which);
-    const auto where =
-        home.plan(asked.wanted, {readiness::later, home.moves(), UINT64_MAX, true, true});
+  const std::uint64_t all_releasable = areas_.usage().releasable;
+  for (std::size_t which = 0; which < areas_.size(); ++which) {
+    area& home = areas_[which];
+    const bool in_growing_pair = (which & area_set::fallback) == growing_pair();
+    const bool grows = in_growing_pair || (which >= area_set::fallback && asked.refused);
+    const auto where = home.plan(asked.wanted, {readiness::later, grows && home.moves(),
+                                                grows ? UINT64_MAX : 0, true, true});
     if (!where) continue;
-    const std::uint64_t releasable =
-        areas_.at(1 - which)->usage().releasable + (home.moves() ? 0 : home.usage().releasable);
+    const std::uint64_t releasable = all_releasable - (home.moves() ? home.usage().releasable : 0);
     if (where->new_bytes <= excess(ceiling(asked, which), context_.held - releasable)) return true;
   }
   return false;
 }
 
 void device_memory::release(std::uint64_t keep) {
-  for (const auto& each : {areas_[1].get(), areas_[0].get()}) {
-    each->release(excess(staying(), keep));
-    each->release_addresses();
+  for (std::size_t which = areas_.size(); which-- > 0;) {
+    areas_[which].release(excess(staying(), keep));
+    areas_[which].release_addresses();
+  }
+}
+
+void device_memory::release_pages() {
+  for (std::size_t which = 0; areas_.has_fallback() && which < area_set::fallback; ++which) {
+    areas_[which].release(UINT64_MAX);
+    areas_[which].release_addresses();
   }
 }
 
@@ -190,41 +256,20 @@ void device_memory::finish_freeing(const spent_segment& segment, bool freed) {
   context_.freeing -= segment.size;
   if (freed) {
     context_.held -= segment.size;
+    context_.supply.forget_refusals();
   } else {
     segment.owner->restore(segment);
   }
 }
 
-void device_memory::add_accessor(int device) {
-  if (std::ranges::count(context_.accessors, device) != 0) return;
-  int possible = 0;
-  context_.calls.require(&table::peer_possible, device, &possible);
-  if (possible == 0) {
-    throw error(PQ_ERROR_UNSUPPORTED, "device " + std::to_string(device) +
-                                          " has no peer access to device " +
-                                          std::to_string(context_.calls.device()));
-  }
-  for (const auto& each : areas_) each->open_to(device);
-  context_.accessors.push_back(device);
+void device_memory::set_limit(std::uint64_t bytes) {
+  options_.limit_bytes = bytes;
+  context_.supply.forget_refusals();
 }
 
-std::optional<span> device_memory::find(std::uintptr_t address, std::size_t size) {
-  for (const auto& each : areas_) {
-    if (region* home = each->find_region(address, size)) return span{home, address, size};
-  }
-  return std::nullopt;
-}
-
-area_usage device_memory::usage() const {
-  const area_usage small = areas_[0]->usage();
-  const area_usage large = areas_[1]->usage();
-  return {small.releasable + large.releasable, small.pending + large.pending,
-          small.addresses + large.addresses};
-}
-
-std::uint64_t device_memory::validate() const {
-  invariant(areas_[0]->count_held() + areas_[1]->count_held() == staying(), "held bytes add up");
-  return areas_[0]->validate() + areas_[1]->validate();
+void device_memory::start_afresh() {
+  high_water_ = context_.held;
+  vmm_failures_ = 0;
 }
 
 }  // namespace pagequilt::core

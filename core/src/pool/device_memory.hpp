@@ -6,11 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 
-#include "pool/area.hpp"
-#include "pool/vmm_probe.hpp"
+#include "pool/area_set.hpp"
 
 namespace pagequilt::core {
 
@@ -29,51 +27,67 @@ struct demand {
   /// Stop short of growing past the slack, because a fence is about to free memory.
   bool within_slack = false;
   bool fenced = false;
-  /// For the small area and the large: the most that the driver may let the pool hold.
-  std::array<std::uint64_t, 2> ceilings{UINT64_MAX, UINT64_MAX};
+  bool begun = false;
+  /// The most that the device has room for the pool to hold.
+  std::uint64_t device_ceiling = UINT64_MAX;
+  /// For each area: the most that the driver may let the pool hold.
+  std::array<std::uint64_t, 4> ceilings{UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX};
+  /// The latest.
   std::optional<refusal> refused{};
+  /// PQ_TRIED_ flags.
+  std::uint32_t tried = 0;
 };
 
 /// The policy: which area serves a request, and the order in which it tries things.
 class device_memory {
  public:
-  device_memory(driver& calls, stream_order& order, const pq_pool_options& options,
-                const mode_choice& mode, std::function<void(sweep)> sweep_caches);
+  device_memory(driver& calls, const platform& machine, stream_order& order,
+                const pq_pool_options& options, const mode_choice& mode,
+                std::function<void(sweep)> sweep_caches);
 
   /// `peak_live` counts the request. Nothing means that every resort has failed, or that spent
   /// segments must be freed first.
   std::optional<span> obtain(demand& asked, std::uint64_t peak_live);
   /// Whether the request would succeed if all queued work finished.
   bool would_fit_later(const demand& asked);
+  /// No request for more than this could ever succeed.
+  [[nodiscard]] std::uint64_t largest_possible() const;
   /// The most that the pool could hold for this request.
   [[nodiscard]] std::uint64_t ceiling(const demand& asked) const;
 
   /// Releases idle, finished memory down to `keep` bytes.
   void release(std::uint64_t keep);
+  /// The same for all that can go without waiting for the device.
+  void release_pages();
   /// Spent segments count as held until the caller has taken each, freed it, and said so.
   [[nodiscard]] bool has_to_free() const { return !context_.to_free.empty(); }
   std::optional<spent_segment> next_to_free();
   void finish_freeing(const spent_segment& segment, bool freed);
-  void add_accessor(int device);
-  /// Nothing if the addresses are not all in one region.
-  std::optional<span> find(std::uintptr_t address, std::size_t size);
 
-  void set_limit(std::uint64_t bytes) { options_.limit_bytes = bytes; }
+  void set_limit(std::uint64_t bytes);
+  /// What the device could still give, if that is known.
+  std::optional<std::uint64_t> room() { return context_.supply.room(context_.held); }
+  area_set& areas() { return areas_; }
   [[nodiscard]] const pq_pool_options& options() const { return options_; }
   [[nodiscard]] const area_context& context() const { return context_; }
-  [[nodiscard]] std::size_t page_bytes() const { return areas_[1]->slot_bytes(); }
-  [[nodiscard]] area_usage usage() const;
+  [[nodiscard]] std::size_t page_bytes() const { return areas_[1].slot_bytes(); }
   [[nodiscard]] std::uint64_t peak_held() const { return peak_held_; }
-  void reset_high_water() { high_water_ = context_.held; }
+  /// After a trim: plans for a new peak, and gives VMM that has failed another chance.
+  void start_afresh();
   void reset_peak() { peak_held_ = context_.held; }
-  /// Throws on a broken invariant. Returns the used bytes.
-  [[nodiscard]] std::uint64_t validate() const;
 
  private:
   [[nodiscard]] std::uint64_t staying() const { return context_.held - context_.freeing; }
   [[nodiscard]] std::uint64_t ceiling(const demand& asked, std::size_t which) const;
   [[nodiscard]] std::uint64_t budget(std::uint64_t peak_live) const;
+  /// A limit above the device's size asks for whatever the driver will give.
+  [[nodiscard]] bool may_overcommit() const;
+  /// The first of the pair of areas that gets new memory.
+  [[nodiscard]] std::size_t growing_pair() const;
+  void note_refusal(demand& asked, std::size_t which);
   std::optional<span> try_resort(demand& asked, std::size_t which, const resort& allowed);
+  /// Tries the idle memory of the other pair's area for this size of block, where it lies.
+  std::optional<span> reuse_in_other_pair(demand& asked, std::size_t home, readiness accepts);
   std::optional<span> claim(demand& asked, std::size_t which, const placement& where,
                             const resort& allowed);
   /// Tries new pages up to `target` bytes held, then moves, then waits if `accepts` allows.
@@ -81,11 +95,21 @@ class device_memory {
                              readiness accepts);
   /// Grows as little as will do, releasing other idle memory to stay near `target` bytes held.
   std::optional<span> grow(demand& asked, std::size_t which, std::uint64_t target, resort allowed);
+  /// Releases memory of all areas but `home` until `new_bytes` more would fit the level: `near`
+  /// for pages that move, and `most` for the rest.
+  void make_room(demand& asked, std::size_t home, std::uint64_t new_bytes, std::uint64_t near,
+                 std::uint64_t most);
+  /// Tries every address of both areas of the pair that has `home`.
+  std::optional<span> scour(demand& asked, std::size_t home, std::uint64_t target,
+                            readiness accepts);
+  std::optional<span> last_resort(demand& asked, std::size_t home, std::uint64_t target,
+                                  readiness accepts);
 
   pq_pool_options options_;
   area_context context_;
-  /// Small blocks, then large.
-  std::array<std::unique_ptr<area>, 2> areas_;
+  area_set areas_;
+  /// Requests in a row that VMM failed and a plain allocation served.
+  int vmm_failures_ = 0;
   std::function<void(sweep)> sweep_caches_;
   std::uint64_t peak_held_ = 0;
   /// Like peak_held_, but restarts at a trim and not at the caller's reset.

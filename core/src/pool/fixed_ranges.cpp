@@ -7,7 +7,7 @@ namespace pagequilt::core {
 
 span fixed_ranges::find_backed(void* address, std::size_t bytes) {
   if (bytes == 0) throw error(PQ_ERROR_INVALID_ARGUMENT, "an empty range cannot be fixed");
-  const auto found = memory_.find(address_of(address), bytes);
+  const auto found = memory_.areas().find(address_of(address), bytes);
   if (found && area::backed(*found)) return *found;
   throw error(PQ_ERROR_INVALID_POINTER, "the " + size_text(bytes) + " at " + address_text(address) +
                                             " are not all inside live blocks of this pool");
@@ -63,7 +63,9 @@ pq_export fixed_ranges::export_ipc(void* address) {
 pq_export fixed_ranges::export_page(void* address) {
   if ((mode_.page_flags & PQ_PAGE_EXPORTABLE) == 0) {
     throw error(PQ_ERROR_UNSUPPORTED,
-                "this pool's pages cannot be exported; make it with exportable=on");
+                memory_.options().exportable != 0
+                    ? "exportable pages do not work here: " + mode_.reason
+                    : "this pool's pages cannot be exported; make it with exportable=on");
   }
   region* home = find_backed(address, 1).origin;
   const std::size_t index = home->index_of(address_of(address));

@@ -19,7 +19,7 @@ std::uint64_t used_bytes(const page& of) {
 pq_result page_store::create(page*& made) {
   std::list<page> fresh(1);
   const pq_result result =
-      context_.calls.call(&table::page_create, page_bytes_, flags_, &fresh.front().handle);
+      context_.supply.create_page(context_.held, page_bytes_, flags_, &fresh.front().handle);
   if (failed(result)) return result;
   made = &fresh.front();
   made->self = fresh.begin();

@@ -9,11 +9,11 @@
 namespace pagequilt::core {
 
 paged_area::paged_area(area_context& context, std::size_t page_bytes, std::uint32_t page_flags,
-                       bool moves, std::uint64_t reservation_bytes)
+                       bool moves, reservation_sizes sizes)
     : area(context, page_bytes),
       pages_(context, page_bytes, page_flags),
       moves_(moves),
-      reservation_bytes_(round_up(reservation_bytes, page_bytes)) {}
+      sizes_{round_up(sizes.usual, page_bytes), sizes.when_scarce} {}
 
 std::optional<placement> paged_area::search(const request& wanted, const resort& allowed) {
   const std::size_t most_slots = wanted.size / slot_bytes() + 2;
@@ -40,12 +40,13 @@ bool paged_area::reserve(const request& wanted) {
   const std::size_t alignment = std::max(wanted.alignment, slot_bytes());
   // A driver that ignores the alignment still leaves room for it.
   const std::uint64_t least = needed + alignment - slot_bytes();
-  for (std::uint64_t bytes = std::max(reservation_bytes_, least);;
-       bytes = std::max(round_down(bytes / 2, slot_bytes()), least)) {
+  for (std::uint64_t bytes = std::max(sizes_.usual, least);;
+       bytes = std::max(round_down(std::min(bytes / 2, sizes_.when_scarce), slot_bytes()), least)) {
     void* base = nullptr;
     const pq_result result = context_.calls.call(&table::range_reserve, bytes, alignment, &base);
     if (!failed(result)) {
       add_region(address_of(base), bytes);
+      sizes_.usual = std::min(sizes_.usual, bytes);
       return true;
     }
     if (bytes == least) {
@@ -113,9 +114,8 @@ bool paged_area::make_accessible(const std::vector<slot_position>& slots) {
     end = first + 1;
     while (end < slots.size() && slots[end].index == slots[end - 1].index + 1) ++end;
     for (const int accessor : context_.accessors) {
-      const pq_result result =
-          context_.calls.call(&table::set_access, to_pointer(slots[first].address()),
-                              (end - first) * slot_bytes(), accessor);
+      const pq_result result = context_.calls.grant_access(to_pointer(slots[first].address()),
+                                                           (end - first) * slot_bytes(), accessor);
       if (refused(result, 0)) return false;
     }
   }
@@ -133,6 +133,7 @@ std::uint64_t paged_area::release(std::uint64_t bytes) {
     if (!relaxed) relaxed.emplace(context_.calls);
     if (pages_.destroy(candidate)) released += slot_bytes();
   }
+  if (released != 0) context_.supply.forget_refusals();
   return released;
 }
 
@@ -148,13 +149,30 @@ void paged_area::release_addresses() {
   }
 }
 
+bool paged_area::vacate_addresses() {
+  if (!moves_) return false;
+  const relaxed_capture relaxed(context_.calls);
+  const auto quiet = [](const slot& at) {
+    return at.used == 0 && at.fixes == 0 && at.dependencies.finished();
+  };
+  for (auto& [base, home] : regions_) {
+    if (!std::ranges::all_of(home.slots, quiet)) continue;
+    for (std::size_t index = 0; index < home.slots.size(); ++index) {
+      if (home.slots[index].mapped != nullptr) pages_.unmap({&home, index});
+    }
+  }
+  const std::size_t before = regions_.size();
+  release_addresses();
+  return regions_.size() != before;
+}
+
 void paged_area::open_to(int accessor) {
   const relaxed_capture relaxed(context_.calls);
   for (const auto& [base, home] : regions_) {
     for (std::size_t index = 0; index < home.slots.size(); ++index) {
       if (!home.slots[index].accessible) continue;
-      context_.calls.require(&table::set_access, to_pointer(home.address_of(index)), slot_bytes(),
-                             accessor);
+      check(
+          context_.calls.grant_access(to_pointer(home.address_of(index)), slot_bytes(), accessor));
     }
   }
 }
@@ -163,6 +181,25 @@ area_usage paged_area::usage() const {
   area_usage result = pages_.usage();
   for (const auto& [base, home] : regions_) result.addresses += home.size;
   return result;
+}
+
+std::uint64_t paged_area::largest_free() const {
+  std::uint64_t largest = moves_ ? pages_.usage().releasable : 0;
+  for (range* in = ranges_.first_fit(range_unit); in != nullptr;
+       in = ranges_.next_fit(in, range_unit)) {
+    const region& home = *in->origin;
+    std::uintptr_t start = in->address;
+    const std::size_t last = std::min(home.index_of(in->end() - 1) + 1, home.slots.size());
+    for (std::size_t index = home.index_of(start); index < last; ++index) {
+      const slot& at = home.slots[index];
+      const std::uintptr_t end = std::min(home.address_of(index + 1), in->end());
+      // Where pages move, an idle one may be mapped twice, and has been counted already.
+      const bool has_memory = at.used != 0 || at.fixes != 0 || (!moves_ && at.accessible);
+      if (!has_memory) start = end;
+      largest = std::max(largest, end - start);
+    }
+  }
+  return largest;
 }
 
 std::uint64_t paged_area::count_held() const {

@@ -10,15 +10,23 @@ namespace pagequilt::core {
 /// An area of reserved addresses, with pages of one size mapped wherever requests need them.
 class paged_area final : public area {
  public:
+  struct reservation_sizes {
+    std::uint64_t usual;
+    /// The most to ask for once the driver has refused addresses.
+    std::uint64_t when_scarce;
+  };
+
   paged_area(area_context& context, std::size_t page_bytes, std::uint32_t page_flags, bool moves,
-             std::uint64_t reservation_bytes);
+             reservation_sizes sizes);
 
   std::optional<placement> plan(const request& wanted, const resort& allowed) override;
   std::uint64_t release(std::uint64_t bytes) override;
   void release_addresses() override;
+  bool vacate_addresses() override;
   [[nodiscard]] bool moves() const override { return moves_; }
   void open_to(int accessor) override;
   [[nodiscard]] area_usage usage() const override;
+  [[nodiscard]] std::uint64_t largest_free() const override;
   [[nodiscard]] std::uint64_t count_held() const override;
 
  private:
@@ -35,7 +43,7 @@ class paged_area final : public area {
 
   page_store pages_;
   bool moves_;
-  std::uint64_t reservation_bytes_;
+  reservation_sizes sizes_;
 };
 
 }  // namespace pagequilt::core

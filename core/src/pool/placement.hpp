@@ -18,6 +18,8 @@ struct request {
   timeline* user;
   /// Also take what is free of the last page, to fill a cache.
   bool to_page_end;
+  /// As the caller asked.
+  std::size_t exact_size = 0;
 };
 
 /// What a request may do to get memory.

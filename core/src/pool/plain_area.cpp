@@ -51,11 +51,15 @@ bool plain_area::back(placement& where, const request& wanted, const resort& all
   if (bytes <= shared / 4 && shared <= allowed.growth) bytes = shared;
 
   const relaxed_capture relaxed(context_.calls);
+  // A paged pool may have been opened to peers before it fell back to this area.
+  for (std::size_t i = 1; held_ == 0 && i < context_.accessors.size(); ++i) {
+    if (refused(context_.calls.call(&table::peer_enable, context_.accessors[i]), 0)) return false;
+  }
   void* base = nullptr;
-  pq_result result = context_.calls.call(&table::memory_allocate, bytes, &base);
+  pq_result result = context_.supply.allocate(context_.held, bytes, &base);
   if (failed(result) && bytes != where.new_bytes) {
     bytes = where.new_bytes;
-    result = context_.calls.call(&table::memory_allocate, bytes, &base);
+    result = context_.supply.allocate(context_.held, bytes, &base);
   }
   if (refused(result, bytes)) return false;
   where.in = add_segment(address_of(base), bytes);
@@ -88,6 +92,10 @@ std::uint64_t plain_area::release(std::uint64_t bytes) {
   return released;
 }
 
+pq_result plain_area::free_segment(const spent_segment& gone) {
+  return context_.calls.call(&table::memory_free, to_pointer(gone.base));
+}
+
 void plain_area::open_to(int accessor) { context_.calls.require(&table::peer_enable, accessor); }
 
 area_usage plain_area::usage() const {
@@ -101,6 +109,7 @@ area_usage plain_area::usage() const {
       if (!at.dependencies.finished()) result.pending += bytes - at.used;
     }
   }
+  result.plain = held_;
   return result;
 }
 

@@ -8,9 +8,10 @@ namespace pagequilt::core {
 
 pool::pool(std::shared_ptr<opened_backend> backend, int device, const pq_pool_options& options)
     : driver_(std::move(backend), device),
-      mode_(choose_mode(driver_, options)),
+      machine_(platform_of(driver_.info())),
+      mode_(choose_mode(driver_, machine_, options)),
       order_(driver_),
-      memory_(driver_, order_, options, mode_,
+      memory_(driver_, machine_, order_, options, mode_,
               [this](sweep depth) { blocks_.sweep_caches(depth); }),
       streams_(driver_, order_, blocks_),
       graphs_(driver_, order_, blocks_, streams_),
@@ -77,7 +78,7 @@ pq_graph_pool pool::adopt_graph_pool(std::uint64_t capture_id) {
 void pool::enable_peer(int device) {
   const guard held = enter();
   std::ignore = driver_.backend().device_info(device);
-  memory_.add_accessor(device);
+  memory_.areas().add_accessor(device);
 }
 
 void pool::fix(void* address, std::size_t bytes) {
@@ -102,7 +103,7 @@ pq_export pool::export_page(void* address) {
 
 pq_pool_stats pool::count() {
   auto stats = sized<pq_pool_stats>();
-  const area_usage usage = memory_.usage();
+  const area_usage usage = memory_.areas().usage();
   stats.pending_bytes = usage.pending;
   stats.graph_pool_bytes = graphs_.parked_bytes();
   blocks_.count(stats);
@@ -114,6 +115,7 @@ pq_pool_stats pool::count() {
   stats.pages_moved = memory_.context().pages_moved;
   stats.stream_waits = order_.waits();
   stats.driver_calls = driver_.calls();
+  stats.plain_bytes = usage.plain;
   return stats;
 }
 
@@ -137,7 +139,7 @@ void pool::set_pressure_callback(pq_pressure_callback callback, void* context) {
 
 void pool::validate() {
   const guard held = lock();
-  invariant(memory_.validate() == blocks_.validate() + graphs_.parked_bytes(),
+  invariant(memory_.areas().validate() == blocks_.validate() + graphs_.parked_bytes(),
             "every used byte is in a block, a cache or a graph pool");
 }
 

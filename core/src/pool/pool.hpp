@@ -20,7 +20,7 @@
 namespace pagequilt::core {
 
 /// One device's pool: the locking, and the steps of each call of pagequilt.h. The fast path is
-/// here; the slow paths are in pool_allocate.cpp, pool_free.cpp and pool_release.cpp.
+/// here; the slow paths are in the files pool_*.cpp.
 class pool {
  public:
   /// Blocks up to this come from a stream's cache and from small pages. A higher figure widens
@@ -105,6 +105,8 @@ class pool {
 
   void* try_allocate(demand& asked, std::size_t bytes, pq_stream stream);
   shortage describe_shortage(const demand& asked, std::size_t bytes);
+  /// Adds the facts that are slow to get, and throws.
+  [[noreturn]] void give_up(shortage facts);
   /// Unlocks for the call. True if the callback asks for another try.
   bool call_pressure_callback(guard& held, std::size_t bytes);
 
@@ -124,12 +126,25 @@ class pool {
   pq_result free_segments(guard& held);
   /// Gives back all that it can within its patience.
   void drain(guard& held) noexcept;
+  void drain_once(guard& held, std::chrono::steady_clock::time_point deadline) noexcept;
   /// Drains a lingering pool if no block is live, and says so.
   bool wind_down(guard& held);
   pq_pool_stats count();
 
+  /// In a debugging mode, no block comes from a cache.
+  [[nodiscard]] bool debugging() const;
+  void* add_debug_block(const span& addresses, std::size_t bytes, const borrower& on,
+                        pq_stream stream);
+  /// May unlock. Frees the block if it fails.
+  void poison_new(guard& held, void* address, pq_stream stream);
+  void poison_freed(const block& freed, borrower& on);
+  /// Unlocks to give finished blocks' own segments back, where each block has one.
+  void release_solo_segments(guard& held) noexcept;
+  void list_leaks() const;
+
   os::process_mark process_;
   driver driver_;
+  platform machine_;
   mode_choice mode_;
   /// Guards everything below. On its own cache line, away from what the fast path reads.
   alignas(64) std::mutex mutex_;
@@ -144,6 +159,10 @@ class pool {
   pq_pressure_callback pressure_callback_ = nullptr;
   void* pressure_context_ = nullptr;
   state state_ = state::open;
+  /// Frees that are unlocked in release_solo_segments. The pool must outlive them.
+  int releasing_ = 0;
+  /// For advice. Asked once, of a pool that was told to be plain.
+  std::optional<bool> paged_usable_;
 };
 
 }  // namespace pagequilt::core

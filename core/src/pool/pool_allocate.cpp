@@ -3,6 +3,7 @@
 #include <bit>
 #include <string>
 
+#include "diagnosis/report_forms.hpp"
 #include "pool/bad_requests.hpp"
 #include "pool/pool.hpp"
 #include "support/on_exit.hpp"
@@ -30,7 +31,7 @@ void check_request(std::size_t bytes, std::size_t alignment) {
 void* pool::try_allocate(demand& asked, std::size_t bytes, pq_stream stream) {
   borrower& on = resolve(stream, false);
   const std::size_t alignment = asked.wanted.alignment;
-  const bool cached = asked.small || on.graph != 0;
+  const bool cached = !debugging() && (asked.small || on.graph != 0);
   if (cached) {
     const std::lock_guard lock(on.lock);
     if (const std::uintptr_t found = on.cache.allocate(bytes, alignment)) return to_pointer(found);
@@ -42,8 +43,9 @@ void* pool::try_allocate(demand& asked, std::size_t bytes, pq_stream stream) {
       memory_.obtain(asked, std::max(blocks_.high_water(), blocks_.live_bytes() + bytes));
   if (!addresses) return nullptr;
   on_exit give_back([&] { addresses->origin->owner->give(*addresses); });
-  void* made = cached ? blocks_.refill(on, *addresses, bytes, alignment)
-                      : blocks_.add_block(*addresses, bytes);
+  void* made = cached        ? blocks_.refill(on, *addresses, bytes, alignment)
+               : debugging() ? add_debug_block(*addresses, bytes, on, stream)
+                             : blocks_.add_block(*addresses, bytes);
   give_back.dismiss();
   return made;
 }
@@ -51,28 +53,39 @@ void* pool::try_allocate(demand& asked, std::size_t bytes, pq_stream stream) {
 shortage pool::describe_shortage(const demand& asked, std::size_t bytes) {
   shortage facts{.requested = bytes,
                  .device = driver_.device(),
+                 .machine = machine_,
+                 .options = memory_.options(),
                  .mode = mode_.mode,
+                 .may_fall_back = mode_.may_fall_back,
                  .stats = count(),
-                 .limit = memory_.options().limit_bytes,
                  .ceiling = memory_.ceiling(asked),
-                 .releasable = memory_.usage().releasable,
-                 .fits_later = memory_.would_fit_later(asked),
-                 .driver_total = driver_.info().total_bytes};
+                 .device_ceiling = std::min(asked.device_ceiling, memory_.largest_possible()),
+                 .releasable = memory_.areas().usage().releasable,
+                 .fits_later = asked.begun && memory_.would_fit_later(asked),
+                 .tried = asked.tried};
   facts.capture_open = order_.capture_open() || announced_capture::any_on(facts.device);
   facts.unadopted_capture = graphs_.unadopted();
   if (asked.refused) {
     facts.refusal = asked.refused->result;
     facts.refused_addresses = asked.refused->of_addresses;
-  }
-  if (asked.refused || bytes > facts.driver_total) {
-    const relaxed_capture relaxed(driver_);
-    std::uint64_t free_bytes = 0;
-    std::uint64_t total = 0;
-    if (!failed(driver_.call(&table::memory_info, &free_bytes, &total))) {
-      facts.driver_free = free_bytes;
-    }
+    facts.room = memory_.room();
   }
   return facts;
+}
+
+void pool::give_up(shortage facts) {
+  facts.largest_free = memory_.areas().largest_free();
+  facts.pinned = driver_.backend().pinned_bytes();
+  facts.driver_figures = driver_.memory_info();
+  facts.process_bytes = usage_of(driver_).process_bytes;
+  const pq_oom_cause cause = cause_of(facts);
+  if (facts.options.mode == PQ_MODE_PLAIN && facts.options.passthrough == 0 &&
+      (cause == PQ_OOM_DRIVER_REFUSED || cause == PQ_OOM_FRAGMENTATION)) {
+    if (!paged_usable_) paged_usable_ = paged_mode_looks_usable(driver_, machine_);
+    facts.paged_usable = *paged_usable_;
+  }
+  const pq_oom_report report = make_report(facts);
+  throw out_of_memory(report_text(report), report);
 }
 
 bool pool::call_pressure_callback(guard& held, std::size_t bytes) {
@@ -93,37 +106,43 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
   guard held = enter();
   if (bytes == 0) return nullptr;
   const bool small = bytes <= largest_small && alignment <= largest_small;
-  const demand fresh{{round_up(bytes, range_unit), std::max(alignment, range_unit), nullptr, small},
+  const demand fresh{{round_up(bytes, range_unit), std::max(alignment, range_unit), nullptr,
+                      small && !debugging(), bytes},
                      small};
   // No amount of freeing would help, so the pool is left as it is.
-  if (bytes > std::min(memory_.options().limit_bytes, driver_.info().total_bytes)) {
-    throw explain(describe_shortage(fresh, bytes));
-  }
+  if (bytes > memory_.largest_possible()) give_up(describe_shortage(fresh, bytes));
 
   demand asked = fresh;
   std::optional<std::chrono::steady_clock::time_point> deadline;
   for (int pressure_calls = 0;;) {
-    if (void* made = try_allocate(asked, bytes, stream)) return made;
+    if (void* made = try_allocate(asked, bytes, stream)) {
+      if (memory_.options().poison != 0) poison_new(held, made, stream);
+      return made;
+    }
     if (memory_.has_to_free()) {
       const pq_result freeing = free_segments(held);
       // With no vendor code, a capture has just been announced, and the next try will see that.
       const bool postponed = freeing.status == PQ_ERROR_CAPTURE && freeing.vendor_code == 0;
       if (!failed(freeing) || postponed) continue;
       asked.refused = refusal{freeing, 0};
-      throw explain(describe_shortage(asked, bytes));
+      give_up(describe_shortage(asked, bytes));
     }
     if (!std::exchange(asked.fenced, true) && (fence(held) || asked.within_slack)) continue;
-    const shortage facts = describe_shortage(asked, bytes);
+    shortage facts = describe_shortage(asked, bytes);
     if (!deadline) deadline = patience_ends();
     const bool hopeful = cause_of(facts) == PQ_OOM_PENDING_FREES || memory_.context().freeing != 0;
     if (hopeful && std::chrono::steady_clock::now() < *deadline) {
+      asked.tried |= PQ_TRIED_PENDING_FREES;
       pause_unlocked(held);
-    } else if (pressure_calls++ < most_pressure_calls && call_pressure_callback(held, bytes)) {
-      asked = fresh;
-      deadline.reset();
-    } else {
-      throw explain(facts);
+      continue;
     }
+    if (pressure_callback_ != nullptr && !in_pressure_callback)
+      facts.tried |= PQ_TRIED_PRESSURE_CALLBACK;
+    if (pressure_calls++ >= most_pressure_calls || !call_pressure_callback(held, bytes))
+      give_up(facts);
+    asked = fresh;
+    asked.tried = facts.tried;
+    deadline.reset();
   }
 }
 

@@ -42,6 +42,7 @@ bool pool::free_into_cache(borrower& cached, void* address) {
 }
 
 void pool::free_block(block& freed, borrower& on, pq_stream stream) {
+  if (freed.poisoned) poison_freed(freed, on);
   after_ = freed.after;
   const bool stream_less = &on == &streams_.stream_less();
   bool device_wide = stream_less;
@@ -94,6 +95,7 @@ bool pool::free(void* address, pq_stream stream) {
     gone.addresses.origin->owner->give(gone.addresses);
     blocks_.remove(gone);
   }
+  release_solo_segments(held);
   return wind_down(held);
 }
 

@@ -44,7 +44,7 @@ pq_result pool::free_segments(guard& held) {
     if (const device_wide_permit permit(driver_.device()); permit) {
       unlocked(held, [&] {
         const relaxed_capture relaxed(driver_);
-        result = driver_.call(&table::memory_free, to_pointer(segment->base));
+        result = segment->owner->free_segment(*segment);
       });
     }
     if (failed(result)) outcome = result;
@@ -59,7 +59,7 @@ void pool::release_idle(guard& held, std::uint64_t keep) {
   order_.refresh(trim_patience);
   memory_.release(keep);
   free_segments(held);
-  memory_.reset_high_water();
+  memory_.start_afresh();
   blocks_.reset_high_water();
 }
 
@@ -74,7 +74,7 @@ void pool::set_limit(std::uint64_t bytes) {
   release_idle(held, bytes);
 }
 
-void pool::drain(guard& held) noexcept {
+void pool::drain_once(guard& held, std::chrono::steady_clock::time_point deadline) noexcept {
   quietly([&] {
     for (const pq_graph_pool graph : graphs_.releasable()) release_graph(graph, PQ_NO_STREAM);
   });
@@ -82,10 +82,9 @@ void pool::drain(guard& held) noexcept {
   quietly([&] {
     blocks_.sweep_caches(sweep::everything);
     // Freeing a segment waits for all of the device's work, however long that takes.
-    if (mode_.mode == PQ_MODE_PLAIN && memory_.context().held != 0) {
+    if (memory_.areas().usage().plain != 0) {
       device_idle = order_.whole_device(driver_.device()).defer();
     }
-    const auto deadline = patience_ends();
     fence(held);
     order_.refresh(trim_patience);
     while (order_.may_finish_more() && std::chrono::steady_clock::now() < deadline) {
@@ -93,15 +92,21 @@ void pool::drain(guard& held) noexcept {
       order_.refresh({});
     }
   });
-  if (!device_idle.finished()) return;
   quietly([&] {
+    if (!device_idle.finished()) return memory_.release_pages();
     memory_.release(0);
     free_segments(held);
   });
 }
 
+void pool::drain(guard& held) noexcept {
+  const auto deadline = patience_ends();
+  // Nothing would come back later for what a failed driver call has left.
+  for (int round = 0; round < 2; ++round) drain_once(held, deadline);
+}
+
 bool pool::wind_down(guard& held) {
-  if (state_ != state::lingering || blocks_.any_live()) return false;
+  if (state_ != state::lingering || releasing_ != 0 || blocks_.any_live()) return false;
   state_ = state::draining;
   quietly([&] { fixed_.unfix_all(); });
   drain(held);
@@ -113,6 +118,7 @@ bool pool::close() noexcept {
   guard held(mutex_);
   state_ = state::draining;
   quietly([&] { streams_.detach_all(); });
+  if (memory_.options().leaks != 0) quietly([&] { list_leaks(); });
   if (blocks_.any_live()) drain(held);
   state_ = state::lingering;
   return wind_down(held);

@@ -112,6 +112,14 @@ range* range_heap::next_fit(const range* node, std::size_t size) const noexcept 
   return found->size != 0 ? found : nullptr;
 }
 
+std::size_t range_heap::largest_free() const noexcept {
+  std::size_t largest = 0;
+  for (range* in = first_fit(range_unit); in != nullptr; in = next_fit(in, range_unit)) {
+    largest = std::max(largest, in->size);
+  }
+  return largest;
+}
+
 range* range_heap::free_before(std::uintptr_t end) const noexcept {
   const range* edge = ends_.find(end);
   return edge != nullptr && edge->before->is_free() ? edge->before : nullptr;

@@ -69,6 +69,7 @@ class range_heap {
 
   /// Free and taken.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] std::size_t largest_free() const noexcept;
   /// Throws on a broken invariant. Returns the free bytes.
   std::size_t validate() const;
 

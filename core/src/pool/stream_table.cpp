@@ -180,7 +180,9 @@ void stream_table::detach_all() {
     if (stream != driver_.info().legacy_stream) streams.push_back(stream);
   }
   for (pq_stream stream : streams) {
-    quietly([&] { end_attachment(stream); });
+    for (int tries = 0; tries < 2 && attached_.contains(stream); ++tries) {
+      quietly([&] { end_attachment(stream); });
+    }
     // If no event could be recorded, the stream's memory stays unfinished for good.
     if (attached_.contains(stream)) forget(stream);
   }

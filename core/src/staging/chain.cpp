@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <numeric>
 
+#include "diagnosis/platform.hpp"
 #include "pool/bad_requests.hpp"
 #include "support/arithmetic.hpp"
 #include "support/config.hpp"
@@ -60,8 +61,7 @@ void chain::require_available(std::size_t bytes) const {
 std::optional<std::string> chain::known_harm(pq_rung rung, std::size_t step) const {
   const std::size_t largest_safe = registers(rung) ? 2 * gib - os::page_bytes() : 2 * gib;
   if (rung == PQ_RUNG_PAGEABLE || step <= largest_safe) return std::nullopt;
-  const char* claimed = driver_.info().kernel_release;
-  const std::string release = claimed[0] != '\0' ? claimed : os::kernel_release();
+  const std::string release = platform_of(driver_.info()).kernel_release;
   if (!release.starts_with("6.11.") && !release.starts_with("6.11-")) return std::nullopt;
   return "on Linux 6.11 one pin of this size fails, and loses that RAM until reboot";
 }

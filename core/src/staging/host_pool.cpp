@@ -148,16 +148,30 @@ void host_pool::refuse(std::size_t bytes, const std::optional<error>& refusal) {
   if (!refusal && round_up(bytes, os::page_bytes()) <= excess(limit_, kept)) {
     cause = stats_.pending_bytes != 0 ? PQ_OOM_PENDING_FREES : PQ_OOM_FRAGMENTATION;
   }
-  const std::string text =
-      std::string("out of pinned memory (") + pq_oom_cause_name(cause) + "): " + size_text(bytes) +
-      " requested. The pool holds " + size_text(stats_.held_bytes) + ": " +
-      size_text(stats_.live_bytes) + " live, " + size_text(stats_.pending_bytes) +
-      " waiting for copies to finish. " +
-      (refusal ? std::string("It ") + refusal->what()
-               : "Its limit is " + size_text(limit_) + ". Raise that, or free blocks.");
-  throw out_of_memory(text, {sizeof(pq_oom_report), cause, refusal ? refusal->vendor_code() : 0,
-                             bytes, stats_.live_bytes, stats_.held_bytes, stats_.held_bytes - kept,
-                             stats_.pending_bytes, stats_.graph_pool_bytes, limit_});
+  const std::string advice =
+      refusal ? std::string("It ") + refusal->what()
+              : "Its limit is " + size_text(limit_) + ". Raise that, or free blocks.";
+  auto report = sized<pq_oom_report>();
+  report.cause = cause;
+  report.vendor_code = refusal ? refusal->vendor_code() : 0;
+  report.requested_bytes = bytes;
+  report.live_bytes = stats_.live_bytes;
+  report.held_bytes = stats_.held_bytes;
+  report.idle_bytes = stats_.held_bytes - kept;
+  report.pending_bytes = stats_.pending_bytes;
+  report.graph_pool_bytes = stats_.graph_pool_bytes;
+  report.limit_bytes = limit_;
+  report.largest_free_bytes = ranges_.largest_free();
+  report.pinned_bytes = driver_.backend().pinned_bytes();
+  report.device = driver_.device();
+  report.simulated = driver_.has(PQ_CAP_SIMULATED) ? 1 : 0;
+  write_field(report.advice, advice);
+  throw out_of_memory(std::string("out of pinned memory (") + pq_oom_cause_name(cause) +
+                          "): " + size_text(bytes) + " requested. The pool holds " +
+                          size_text(stats_.held_bytes) + ": " + size_text(stats_.live_bytes) +
+                          " live, " + size_text(stats_.pending_bytes) +
+                          " waiting for copies to finish. " + advice,
+                      report);
 }
 
 void* host_pool::allocate(std::size_t bytes) {

@@ -12,7 +12,9 @@ pq_result pinned_memory::add_registration(std::span<std::byte> memory, bool read
   segments_.reserve(segments_.size() + 1);
   const pq_result result = driver_.call(&table::host_register, memory.data(), memory.size(),
                                         read_only ? PQ_HOST_READ_ONLY : 0);
-  if (!failed(result)) segments_.push_back({size(), memory});
+  if (failed(result)) return result;
+  segments_.push_back({size(), memory});
+  driver_.backend().pinned_bytes() += memory.size();
   return result;
 }
 
@@ -27,14 +29,18 @@ pq_result pinned_memory::add_allocation(std::size_t bytes) {
   if (failed(result)) return result;
   const std::uintptr_t start = round_up(address_of(allocation), page);
   segments_.push_back({size(), {static_cast<std::byte*>(to_pointer(start)), bytes}, allocation});
+  driver_.backend().pinned_bytes() += bytes;
   if (start + bytes <= address_of(allocation) + padded) return result;
   return {PQ_ERROR_UNSUPPORTED, 0, "aligning the driver's pinned memory"};
 }
 
 bool pinned_memory::unpin(const segment& part) noexcept {
   if (rung_ == PQ_RUNG_PAGEABLE) return true;
-  return part.allocation != nullptr ? driver_.undo(&table::host_free, part.allocation)
-                                    : driver_.undo(&table::host_unregister, part.memory.data());
+  const bool undone = part.allocation != nullptr
+                          ? driver_.undo(&table::host_free, part.allocation)
+                          : driver_.undo(&table::host_unregister, part.memory.data());
+  if (undone) driver_.backend().pinned_bytes() -= part.memory.size();
+  return undone;
 }
 
 std::size_t pinned_memory::release() noexcept {

@@ -102,6 +102,10 @@ constexpr std::array known_options{
     option{"stream_waits", for_pool<set_switch<&pq_pool_options::stream_waits>>},
     option{"rdma", for_pool<set_switch<&pq_pool_options::rdma>>},
     option{"exportable", for_pool<set_switch<&pq_pool_options::exportable>>},
+    option{"poison", for_pool<set_switch<&pq_pool_options::poison>>},
+    option{"guard_pages", for_pool<set_switch<&pq_pool_options::guard_pages>>},
+    option{"passthrough", for_pool<set_switch<&pq_pool_options::passthrough>>},
+    option{"leaks", for_pool<set_switch<&pq_pool_options::leaks>>},
     option{"segment_size",
            [](config& to, const std::string& word) { to.staging.segment_bytes = read_size(word); }},
     option{"rungs", set_rungs},
@@ -190,6 +194,13 @@ void check_options(const pq_pool_options& options) {
   }
   if (options.exportable != 0 && options.mode == PQ_MODE_PLAIN) {
     throw invalid("option 'exportable' needs paged mode; plain mode exports by pq_export_ipc");
+  }
+  if (options.guard_pages != 0 &&
+      (options.mode == PQ_MODE_PLAIN || options.passthrough != 0 || options.exportable != 0)) {
+    throw invalid("option 'guard_pages' does not go with mode=plain, passthrough or exportable");
+  }
+  if (options.passthrough != 0 && (options.mode == PQ_MODE_PAGED || options.exportable != 0)) {
+    throw invalid("option 'passthrough' does not go with mode=paged or exportable");
   }
 }
 

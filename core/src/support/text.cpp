@@ -103,6 +103,14 @@ std::string size_text(std::uint64_t bytes) {
   return std::string(text.data(), written.ptr) + units.at(unit);
 }
 
+std::string read_field(std::span<const char> field) {
+  return {field.begin(), std::ranges::find(field, '\0')};
+}
+
+void write_field(std::span<char> field, std::string_view text) {
+  field[text.copy(field.data(), field.size() - 1)] = '\0';
+}
+
 std::string address_text(const void* address) {
   std::array<char, 16> text{};
   const auto written = std::to_chars(text.begin(), text.end(), address_of(address), 16);

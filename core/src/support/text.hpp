@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,5 +23,10 @@ std::optional<double> read_number(std::string_view text);
 std::uint64_t read_size(std::string_view text);
 std::string size_text(std::uint64_t bytes);
 std::string address_text(const void* address);
+
+/// The text in a C struct's field, which need not be terminated.
+std::string read_field(std::span<const char> field);
+/// Cuts the text to fit, and terminates it.
+void write_field(std::span<char> field, std::string_view text);
 
 }  // namespace pagequilt::core

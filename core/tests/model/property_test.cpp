@@ -38,6 +38,8 @@ INSTANTIATE_TEST_SUITE_P(
                                "host.stream_ids=0,host.device_events=0"},
                       scenario{"paged_failing_driver", "limit=256MiB", "", false, 25},
                       scenario{"paged_small_blocks", "limit=40MiB", "", false, 0, true},
+                      scenario{"few_addresses", "limit=256MiB", "faults.most_addresses=192MiB"},
+                      scenario{"vmm_fails_later", "limit=256MiB", "faults.access_fails_after=40"},
                       scenario{"plain_small_blocks", "mode=plain,limit=40MiB", "", false, 0, true},
                       scenario{"plain", "mode=plain"},
                       scenario{"plain_limited", "mode=plain,limit=256MiB"},

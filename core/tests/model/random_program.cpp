@@ -70,6 +70,7 @@ pq_stream random_program::random_stream() {
 
 void random_program::check_promise(std::size_t bytes, std::size_t alignment, pq_stream on) {
   if (pool_->mode() != PQ_MODE_PAGED || !graphs_.empty() || scenario_.failures != 0) return;
+  if (std::string_view(scenario_.backend_settings).starts_with("faults.")) return;
   model_.finish(model_.all_work());
   void* block = nullptr;
   if (pq_allocate_aligned(pool_->get(), bytes, alignment, on, &block) == PQ_SUCCESS) {

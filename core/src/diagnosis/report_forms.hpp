@@ -1,0 +1,14 @@
+// An out-of-memory report as text and as JSON.
+#pragma once
+
+#include <pagequilt/pagequilt.h>
+
+#include <string>
+
+namespace pagequilt::core {
+
+const char* cause_name(pq_oom_cause cause);
+std::string report_text(const pq_oom_report& report);
+std::string report_json(const pq_oom_report& report);
+
+}  // namespace pagequilt::core

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "diagnosis/platform.hpp"
+#include "driver/driver.hpp"
+
+namespace pagequilt::core {
+
+/// Every request that a pool makes for physical memory passes here, so that it makes none that
+/// would harm this machine. `held` is always the pool's physical bytes at that moment.
+class memory_supply {
+ public:
+  memory_supply(driver& calls, const platform& machine) : driver_(calls), machine_(machine) {}
+
+  // A call that the driver has refused gets the same answer without being made again.
+  pq_result create_page(std::uint64_t held, std::size_t bytes, std::uint32_t flags, pq_page* page);
+  pq_result allocate(std::uint64_t held, std::size_t bytes, void** address);
+
+  /// For when the pool has released something.
+  void forget_refusals() { refusals_.clear(); }
+  /// Refusals are forgotten between requests, except under WDDM, where repeating them can crash
+  /// Windows. There, that takes the driver reporting that somebody has released memory.
+  void begin_request(std::uint64_t held);
+
+  /// Whether the driver gives more than the device has, at a cost to the rest of the machine.
+  [[nodiscard]] bool overcommits() const { return machine_.wddm || machine_.integrated; }
+  /// What the device could still give, if that is known.
+  std::optional<std::uint64_t> room(std::uint64_t held);
+  /// The most that the pool should hold on a device that overcommits.
+  std::uint64_t safe_level(std::uint64_t held);
+
+ private:
+  struct refused_call {
+    bool of_page;
+    std::size_t bytes;
+    std::uint64_t held;
+    pq_result result;
+    /// The pool's bytes plus the driver's free ones, which only others can change.
+    std::optional<std::uint64_t> capacity;
+  };
+
+  template <class Call>
+  pq_result ask(bool of_page, std::uint64_t held, std::size_t bytes, Call call);
+  std::optional<std::uint64_t> capacity(std::uint64_t held);
+
+  driver& driver_;
+  const platform& machine_;
+  std::vector<refused_call> refusals_;
+};
+
+}  // namespace pagequilt::core

@@ -1,0 +1,143 @@
+// Each driver call fails in turn, while blocks cross streams and pages move.
+#include <deque>
+#include <random>
+
+#include "support/driver_ledger.hpp"
+
+namespace pagequilt::test {
+namespace {
+
+/// Replays one short trace on three streams, of which the first is stalled for a while. Its own
+/// calls go past the faults, so that only the pool's fail.
+class job {
+ public:
+  job(const device& direct, const pool& from) : pool_(from), cells_(direct), handover_(direct) {
+    while (streams_.size() < 3) streams_.emplace_back(direct);
+  }
+
+  void run() {
+    for (const int i : {0, 1})
+      twice([&] { return pq_stream_attach(pool_.get(), streams_[i].get()); });
+    std::optional<stall> stuck;
+    for (int step = 0; step < 48; ++step) {
+      if (step == 16) stuck.emplace(streams_[0]);
+      if (step == 24) stuck.reset();
+      if (step == 36) twice([&] { return pq_pool_trim(pool_.get(), 0); });
+      random_() % 10 >= live_.size() ? allocate() : free();
+      ASSERT_EQ(pq_pool_validate(pool_.get()), PQ_SUCCESS) << pq_last_error();
+    }
+    while (!live_.empty()) free();
+    for (const int i : {0, 1})
+      twice([&] { return pq_stream_detach(pool_.get(), streams_[i].get()); });
+    cells_.device().synchronize();
+    for (const auto& [read, written] : readings_) ASSERT_EQ(*read, written);
+  }
+
+ private:
+  struct block {
+    void* data;
+    std::size_t bytes;
+    std::size_t stream;
+    std::uint64_t stamp;
+  };
+
+  /// Only one driver call fails, so a call of the pool that fails must work when it is repeated.
+  template <class Call>
+  static void twice(Call call) {
+    if (call() != PQ_SUCCESS) check(call());
+  }
+
+  template <class Visit>
+  static void for_each_stamp(const block& of, Visit visit) {
+    for (std::size_t offset = 0; offset < of.bytes; offset += 2 * mib) {
+      visit(at(of.data, offset), of.stamp + offset);
+    }
+  }
+
+  void allocate() {
+    block made{nullptr, (1 + random_() % (random_() % 4 == 0 ? 3 : 32)) * mib, random_() % 3,
+               random_()};
+    pq_stream on = streams_[made.stream].get();
+    twice([&] { return pq_allocate(pool_.get(), made.bytes, on, &made.data); });
+    for_each_stamp(made, [&](void* word, std::uint64_t value) { cells_.write(on, word, value); });
+    live_.push_back(made);
+  }
+
+  void free() {
+    std::swap(live_[random_() % live_.size()], live_.back());
+    const block gone = live_.back();
+    live_.pop_back();
+    const stream& reader = streams_[random_() % 3];
+    handover_.record(streams_[gone.stream].get());
+    reader.wait(handover_);
+    for_each_stamp(gone, [&](void* word, std::uint64_t value) {
+      readings_.emplace_back(&cells_.read(reader.get(), word), value);
+    });
+    pq_stream on = reader.get();
+    if (const auto way = random_() % 8; way == 0) {
+      on = no_stream;
+    } else if (way < 3) {
+      twice([&] { return pq_record_stream(pool_.get(), gone.data, reader.get()); });
+      on = streams_[gone.stream].get();
+    }
+    twice([&] { return pq_free(pool_.get(), gone.data, on); });
+  }
+
+  const pool& pool_;
+  std::mt19937_64 random_{7};
+  std::deque<stream> streams_;
+  words cells_;
+  event handover_;
+  std::vector<block> live_;
+  std::vector<std::pair<const std::uint64_t*, std::uint64_t>> readings_;
+};
+
+class each_failing_call : public device_test {
+ protected:
+  /// The statistics of the last run, in which nothing failed.
+  pq_pool_stats fail_each(const std::string& options, const std::string& faults = "") {
+    const driver_ledger ledger(gpu().backend().table());
+    // A real driver takes much longer over each run.
+    const std::uint64_t stride = gpu().has(PQ_CAP_SIMULATED) ? 1 : 11;
+    pq_pool_stats stats{};
+    for (std::uint64_t call = 1; !HasFailure(); call += stride) {
+      SCOPED_TRACE("failing call " + std::to_string(call));
+      const device faulty = ledger.open(faults + ",faults.fail_call=" + std::to_string(call));
+      {
+        const pool from(faulty, pool_options("page_size=4MiB,slack=0," + options));
+        job(ledger.bypass(), from).run();
+        stats = from.stats();
+      }
+      EXPECT_EQ(ledger.objects(), 0) << "left with the driver";
+      // The failure is still to come only if the run and its teardown made fewer calls.
+      if (call > stats.driver_calls && fails_within(faulty, call)) break;
+    }
+    return stats;
+  }
+
+ private:
+  static bool fails_within(const device& faulty, std::uint64_t calls) {
+    std::uint64_t unused = 0;
+    while (calls-- != 0) {
+      if (faulty.try_call(&table::memory_info, &unused, &unused).status != PQ_SUCCESS) return true;
+    }
+    return false;
+  }
+};
+
+TEST_P(each_failing_call, in_paged_mode) {
+  const pq_pool_stats stats = fail_each("");
+  EXPECT_NE(stats.pages_moved, 0U);
+  EXPECT_NE(stats.stream_waits, 0U);
+}
+
+TEST_P(each_failing_call, in_plain_mode) { EXPECT_GT(fail_each("mode=plain").driver_calls, 100U); }
+
+TEST_P(each_failing_call, while_falling_back) {
+  EXPECT_NE(fail_each("", "faults.access_fails_after=4").plain_bytes, 0U);
+}
+
+PAGEQUILT_ON_EVERY_BACKEND(each_failing_call);
+
+}  // namespace
+}  // namespace pagequilt::test
