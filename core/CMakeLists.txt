@@ -21,6 +21,7 @@ add_library(pagequilt_core OBJECT
   src/os/input_file.cpp
   src/os/process.cpp
   src/os/shared_library.cpp
+  src/os/streaming_copy.cpp
   src/pool/area.cpp
   src/pool/area_set.cpp
   src/pool/block_cache.cpp
@@ -51,10 +52,10 @@ add_library(pagequilt_core OBJECT
   src/staging/staging_buffer.cpp
   src/support/config.cpp
   src/support/text.cpp
+  src/transfer/conveyor.cpp
   src/transfer/crew.cpp
   src/transfer/engine.cpp
-  src/transfer/job.cpp
-  src/transfer/lane.cpp)
+  src/transfer/job.cpp)
 target_include_directories(pagequilt_core PUBLIC src)
 target_link_libraries(pagequilt_core PUBLIC pagequilt_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(pagequilt_core PRIVATE nlohmann_json::nlohmann_json)

@@ -9,9 +9,6 @@ namespace {
 
 using clock = std::chrono::steady_clock;
 
-/// The page cache of an integrated GPU's host leaves this share of the RAM free.
-constexpr std::uint64_t uncached_divisor = 32;
-
 std::uint64_t excess(std::uint64_t value, std::uint64_t level) {
   return value - std::min(value, level);
 }
@@ -42,7 +39,9 @@ pq_result memory_info(wrapper& w, int device, uint64_t* free_bytes, uint64_t* to
   *free_bytes = excess(*total, used);
   if (w.faults.integrated) {
     const std::lock_guard lock(w.mutex);
-    *free_bytes = std::min(excess(*free_bytes, w.pinned_bytes), *total / uncached_divisor);
+    // The page cache starts at 15/16 of the RAM, and shrinks to keep 1/64 free.
+    const std::uint64_t unused = excess(*free_bytes, w.pinned_bytes);
+    *free_bytes = std::max(excess(unused, *total / 16 * 15), std::min(unused, *total / 64));
   }
   return result;
 }

@@ -84,9 +84,8 @@ void report_features(const device_findings& seen, json& out, std::string& text) 
     out["features"][each.name]["claimed"] = each.claimed;
     out["features"][each.name]["works"] = or_null(each.works);
     out["features"][each.name]["detail"] = or_null(each.detail);
-    const std::string verdict = !each.works   ? "not claimed"
-                                : *each.works ? "claimed, works"
-                                              : "claimed, FAILS: " + each.detail;
+    std::string verdict = each.claimed ? "claimed, not proven: " + each.detail : "not claimed";
+    if (each.works) verdict = *each.works ? "claimed, works" : "claimed, FAILS: " + each.detail;
     text += summary_line("", fmt::format("{:<18}{}", each.name, verdict));
   }
 }
@@ -99,9 +98,9 @@ std::string report_service(const service& tried, const char* key, json& out) {
          (tried.detail.empty() ? "" : ": " + tried.detail);
 }
 
-void report_device(const device_findings& seen, const pq_platform& platform, bool examined,
+json report_device(const device_findings& seen, const pq_platform& platform, bool examined,
                    outcome& result) {
-  json& out = result.fields["devices"].emplace_back();
+  json out;
   std::string& text = result.summary;
   const pq_device_info& info = seen.info;
   const bool simulated = (info.capabilities & PQ_CAP_SIMULATED) != 0;
@@ -117,7 +116,7 @@ void report_device(const device_findings& seen, const pq_platform& platform, boo
   text += summary_line(fmt::format("device {}", seen.index),
                        fmt::format("{} ({}), {}, {}", info.name, simulated ? "simulated" : "real",
                                    info.architecture, format_size(info.total_bytes)));
-  if (!examined) return;
+  if (!examined) return out;
   text += summary_line(
       "", fmt::format("{} free; this process uses {}; driver {} (interface {})",
                       size_or(seen.free_bytes, "unknown"),
@@ -135,6 +134,7 @@ void report_device(const device_findings& seen, const pq_platform& platform, boo
                                         report_service(*seen.staging, "rung", out["staging"]));
     if (seen.staging->got.empty()) result.fail(exit_status::failed, "no memory can be pinned here");
   }
+  return out;
 }
 
 void report(const findings& found, int examined, outcome& result) {
@@ -151,7 +151,8 @@ void report(const findings& found, int examined, outcome& result) {
         "backend", each.name + ": " + (each.failure.empty() ? "usable" : each.failure));
   }
   for (const device_findings& each : found.devices) {
-    report_device(each, found.platform, each.index == examined, result);
+    json device = report_device(each, found.platform, each.index == examined, result);
+    result.fields["devices"].push_back(std::move(device));
   }
   const auto hazards = hazards_of(found);
   for (const hazard& each : hazards) {

@@ -67,7 +67,8 @@ void try_rung(const device& on, const std::string& rung) {
     staging_buffer(on, 2 * mib, staging_options("rungs=" + rung)).reset();
   } catch (const error& why) {
     const auto attempts = staging_attempts();
-    throw error(why.status(), attempts.empty() ? why.what() : attempts.back().note);
+    throw error(attempts.empty() ? why.status() : attempts.back().status,
+                attempts.empty() ? why.what() : attempts.back().note);
   }
 }
 
@@ -94,13 +95,14 @@ constexpr std::array trials{
 
 /// Why the action failed, if it did. A lost context ends the examination.
 template <class Action>
-std::optional<std::string> failure_of(Action action) {
+std::optional<error> failure_of(Action action) {
   try {
     action();
     return std::nullopt;
   } catch (const error& why) {
     if (why.status() == PQ_ERROR_CONTEXT_LOST) throw;
-    return why.what();
+    const std::string text = why.what();
+    return error(why.status(), text.substr(0, text.find('\n')));
   }
 }
 
@@ -111,7 +113,7 @@ service try_pool(const device& on) {
     use_block(on, from);
     result = {from.mode() == PQ_MODE_PAGED ? "paged" : "plain", from.mode_reason()};
   });
-  return failure ? service{"", *failure} : result;
+  return failure ? service{"", failure->what()} : result;
 }
 
 /// Just over a default segment, so that a driver that refuses large pins shows it; less where
@@ -132,7 +134,7 @@ service try_staging(const device& on, std::uint64_t bytes) {
       result.detail.append(": ").append(each.note);
     }
   });
-  return failure ? service{"", *failure} : result;
+  return failure ? service{"", failure->what()} : result;
 }
 
 class examination {
@@ -197,8 +199,9 @@ class examination {
       if (tried.claimed) {
         begin(std::string("trying ") + each.name);
         const auto failure = failure_of([&] { each.run(on); });
-        tried.works = !failure;
-        tried.detail = failure.value_or("");
+        // A lack of memory says nothing about the feature.
+        if (!failure || failure->status() != PQ_ERROR_OUT_OF_MEMORY) tried.works = !failure;
+        if (failure) tried.detail = failure->what();
       }
       seen.features.push_back(tried);
     }

@@ -13,7 +13,7 @@ namespace pagequilt::cli {
 struct feature {
   std::string name;
   bool claimed;
-  /// Empty if it was not tried.
+  /// Empty if it was not claimed, or there was no memory to try it with.
   std::optional<bool> works{};
   /// Why not.
   std::string detail{};

@@ -182,6 +182,17 @@ TEST(doctor_command, fits_one_screen_and_fails_where_nothing_can_be_pinned) {
   EXPECT_THAT(done.output, HasSubstr("VMM is claimed and fails"));
 }
 
+TEST(doctor_command, does_not_blame_a_feature_for_a_lack_of_memory) {
+  const finished done = run("doctor --backend host --timeout 60 --json",
+                            "PAGEQUILT_CONF=faults.largest_allocation=1");
+  EXPECT_EQ(done.status, 1);
+  const auto device = done.json()["devices"][0];
+  EXPECT_TRUE(device["features"]["vmm"]["works"].is_null());
+  EXPECT_TRUE(device["pool"]["mode"].is_null());
+  EXPECT_EQ(device["staging"]["rung"], "whole");
+  EXPECT_THAT(done.output, ::testing::Not(HasSubstr("vmm_broken")));
+}
+
 TEST(doctor_command, says_why_each_gpu_backend_failed) {
   const std::string no_gpu = "CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1";
   const finished done = run("doctor --json", no_gpu);

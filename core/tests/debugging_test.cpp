@@ -161,6 +161,13 @@ TEST(passthrough, asks_the_driver_for_each_blocks_exact_size) {
   EXPECT_THAT(sizes, ::testing::ElementsAre(1001, 1001, 5'000'001));
 }
 
+TEST(poison, lets_a_block_be_freed_on_a_device_that_cannot_reach_it) {
+  const backend two("host", "host.devices=2");
+  const pool from(device(two, 0), pool_options("poison=on"));
+  const stream far(device(two, 1));
+  EXPECT_EQ(pq_free(from.get(), from.allocate(kib, nullptr), far.get()), PQ_SUCCESS);
+}
+
 TEST(debugging_modes, that_cannot_work_say_so) {
   EXPECT_THAT(failure_of([] { pool_options("guard_pages=on,passthrough=on"); }).what(),
               HasSubstr("does not go with"));

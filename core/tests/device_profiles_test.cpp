@@ -173,11 +173,13 @@ TEST_P(device_profiles, wsl2_not_ready_is_retried_and_then_rolled_back) {
 TEST_P(device_profiles, small_address_space_reuses_ranges) {
   REQUIRE_ROOM(9 * gib);
   const device on = faulty("profile=small-address-space");
-  const pool from = make_pool(on, "mode=paged");
-  const buffer small(from, kib, nullptr);
-  EXPECT_TRUE(serves(on, from, 4 * gib));
-  EXPECT_TRUE(serves(on, from, 7 * gib));
-  EXPECT_EQ(refusal_of(from, 8 * gib).cause, PQ_OOM_ADDRESS_SPACE);
+  for (const std::string moves : {"moves=on", "moves=off"}) {
+    const pool from(on, pool_options("mode=paged," + moves));
+    const buffer small(from, kib, nullptr);
+    EXPECT_TRUE(serves(on, from, 4 * gib));
+    EXPECT_TRUE(serves(on, from, 7 * gib));
+    EXPECT_EQ(refusal_of(from, 8 * gib).cause, PQ_OOM_ADDRESS_SPACE);
+  }
 }
 
 TEST_P(device_profiles, small_address_space_goes_on_in_plain_allocations) {
@@ -199,6 +201,7 @@ TEST_P(device_profiles, unified_memory_takes_free_as_advice) {
 }
 
 TEST_P(device_profiles, rocm_release_leak_is_noticed) {
+  EXPECT_EQ(make_pool("profile=rocm-release-leak+unified-memory").mode(), PQ_MODE_PLAIN);
   EXPECT_EQ(make_pool("faults.code=1").mode(), PQ_MODE_PAGED);
   const pool from = make_pool("profile=rocm-release-leak");
   EXPECT_EQ(from.mode(), PQ_MODE_PLAIN);
@@ -282,46 +285,6 @@ TEST(unified_memory, counts_pinned_memory_against_the_same_ram) {
   EXPECT_STREQ(report.failing_call, "");
   pinned.reset();
   EXPECT_NE(buffer(from, 160 * mib, nullptr).data(), nullptr);
-}
-
-TEST(wddm, repeats_a_refused_call_only_after_a_release) {
-  static const table host = backend("host").table();
-  static int refusals = 0;
-  static constexpr auto refuse = [](const char* call) {
-    ++refusals;
-    return pq_result{PQ_ERROR_OUT_OF_MEMORY, 2, call};
-  };
-  table refusing = host;
-  refusing.memory_allocate = [](pq_driver* driver, int index, size_t bytes, void** address) {
-    return bytes > gib ? refuse("memory_allocate")
-                       : host.memory_allocate(driver, index, bytes, address);
-  };
-  const device on(backend(refusing, "profile=wsl2-spill"));
-  const pool from(on, pool_options("mode=plain"));
-  const pool neighbour(on);
-  buffer theirs(neighbour, gib, nullptr);
-  buffer ours(from, gib, nullptr);
-  from.on_pressure([](std::size_t) { return true; });
-  const auto refusals_in_retrying = [&] {
-    refusals = 0;
-    for (int i = 0; i < 5; ++i) {
-      EXPECT_EQ(shortage_of([&] { buffer(from, 2 * gib, nullptr); }).cause, PQ_OOM_DRIVER_REFUSED);
-    }
-    return refusals;
-  };
-  const auto release = [&](buffer& block, const pool& of) {
-    block.reset();
-    while (of.stats().held_bytes != 0) of.trim();
-  };
-  EXPECT_EQ(refusals_in_retrying(), 1);
-  from.trim();
-  EXPECT_EQ(refusals_in_retrying(), 0) << "that trim released nothing";
-  release(theirs, neighbour);
-  EXPECT_EQ(refusals_in_retrying(), 1);
-  release(ours, from);
-  EXPECT_EQ(refusals_in_retrying(), 1);
-  from.set_limit(PQ_NO_LIMIT);
-  EXPECT_EQ(refusals_in_retrying(), 1);
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ namespace {
 /// calls go past the faults, so that only the pool's fail.
 class job {
  public:
-  job(const device& direct, const pool& from) : pool_(from), cells_(direct), handover_(direct) {
+  job(const device& direct, const pool& from, std::size_t unit)
+      : pool_(from), unit_(unit), cells_(direct), handover_(direct) {
     while (streams_.size() < 3) streams_.emplace_back(direct);
   }
 
@@ -55,7 +56,7 @@ class job {
   }
 
   void allocate() {
-    block made{nullptr, (1 + random_() % (random_() % 4 == 0 ? 3 : 32)) * mib, random_() % 3,
+    block made{nullptr, (1 + random_() % (random_() % 4 == 0 ? 3 : 32)) * unit_, random_() % 3,
                random_()};
     pq_stream on = streams_[made.stream].get();
     twice([&] { return pq_allocate(pool_.get(), made.bytes, on, &made.data); });
@@ -84,6 +85,7 @@ class job {
   }
 
   const pool& pool_;
+  std::size_t unit_;
   std::mt19937_64 random_{7};
   std::deque<stream> streams_;
   words cells_;
@@ -94,25 +96,30 @@ class job {
 
 class each_failing_call : public device_test {
  protected:
-  /// The statistics of the last run, in which nothing failed.
-  pq_pool_stats fail_each(const std::string& options, const std::string& faults = "") {
+  /// Some statistics, added up over the runs.
+  pq_pool_stats fail_each(const std::string& options, const std::string& faults = "",
+                          std::size_t unit = mib) {
     const driver_ledger ledger(gpu().backend().table());
     // A real driver takes much longer over each run.
-    const std::uint64_t stride = gpu().has(PQ_CAP_SIMULATED) ? 1 : 11;
+    const std::uint64_t stride = gpu().has(PQ_CAP_SIMULATED) ? 1 : 3;
     pq_pool_stats stats{};
+    pq_pool_stats sum{};
     for (std::uint64_t call = 1; !HasFailure(); call += stride) {
       SCOPED_TRACE("failing call " + std::to_string(call));
       const device faulty = ledger.open(faults + ",faults.fail_call=" + std::to_string(call));
       {
         const pool from(faulty, pool_options("page_size=4MiB,slack=0," + options));
-        job(ledger.bypass(), from).run();
+        job(ledger.bypass(), from, unit).run();
         stats = from.stats();
       }
+      sum.pages_moved += stats.pages_moved;
+      sum.stream_waits += stats.stream_waits;
+      sum.plain_bytes += stats.plain_bytes;
       EXPECT_EQ(ledger.objects(), 0) << "left with the driver";
       // The failure is still to come only if the run and its teardown made fewer calls.
       if (call > stats.driver_calls && fails_within(faulty, call)) break;
     }
-    return stats;
+    return sum;
   }
 
  private:
@@ -131,7 +138,11 @@ TEST_P(each_failing_call, in_paged_mode) {
   EXPECT_NE(stats.stream_waits, 0U);
 }
 
-TEST_P(each_failing_call, in_plain_mode) { EXPECT_GT(fail_each("mode=plain").driver_calls, 100U); }
+TEST_P(each_failing_call, in_plain_mode) { EXPECT_NE(fail_each("mode=plain").plain_bytes, 0U); }
+
+TEST_P(each_failing_call, while_debugging) {  // Small blocks, since every byte of them is written.
+  EXPECT_NE(fail_each("poison=on", "", kib).stream_waits, 0U);
+}
 
 TEST_P(each_failing_call, while_falling_back) {
   EXPECT_NE(fail_each("", "faults.access_fails_after=4").plain_bytes, 0U);

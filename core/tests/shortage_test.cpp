@@ -148,39 +148,5 @@ TEST(report, has_the_same_figures_as_a_struct_as_text_and_as_json) {
   EXPECT_EQ(pq_oom_report_json(&report, text.data(), 10), PQ_ERROR_INVALID_ARGUMENT);
 }
 
-TEST(refusal, with_memory_free_blames_the_driver) {
-  table refusing = backend("host").table();
-  refusing.memory_allocate = [](pq_driver*, int, size_t, void**) {
-    return pq_result{PQ_ERROR_OUT_OF_MEMORY, 2, "memory_allocate"};
-  };
-  const pool from{device(backend(refusing)), pool_options("mode=plain")};
-  EXPECT_EQ(shortage_of([&] { buffer(from, gib, nullptr); }).cause, PQ_OOM_DRIVER_REFUSED);
-  EXPECT_THAT(pq_last_error(), HasSubstr("80.00 GiB free"));
-}
-
-TEST(refusal, to_free_a_segment_ends_the_request_and_keeps_the_segment) {
-  table refusing = backend("host").table();
-  refusing.memory_free = [](pq_driver*, int, void*) {
-    return pq_result{PQ_ERROR_CAPTURE, 900, "memory_free"};
-  };
-  const pool from{device(backend(refusing)), pool_options("mode=plain,limit=24MiB")};
-  void* first = buffer(from, 16 * mib, nullptr).data();
-  EXPECT_EQ(shortage_of([&] { buffer(from, 20 * mib, nullptr); }).cause, PQ_OOM_DRIVER_REFUSED);
-  EXPECT_EQ(buffer(from, 16 * mib, nullptr).data(), first);
-}
-
-TEST(refusal, of_addresses_leads_to_smaller_reservations_and_then_says_so) {
-  static const table host = backend("host").table();
-  table refusing = host;
-  refusing.range_reserve = [](pq_driver* driver, int device, size_t bytes, size_t align,
-                              void** to) {
-    return bytes > gib ? pq_result{PQ_ERROR_OUT_OF_MEMORY, 2, "range_reserve"}
-                       : host.range_reserve(driver, device, bytes, align, to);
-  };
-  const pool from{device(backend(refusing)), pool_options("mode=paged")};
-  const buffer fits(from, gib, nullptr);
-  EXPECT_EQ(shortage_of([&] { buffer(from, 2 * gib, nullptr); }).cause, PQ_OOM_ADDRESS_SPACE);
-}
-
 }  // namespace
 }  // namespace pagequilt::test

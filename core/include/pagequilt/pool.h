@@ -61,7 +61,8 @@ typedef struct pq_pool_options {
   uint8_t poison;
   /** [guard_pages] Give each block pages of its own, and end it at an unmapped one. */
   uint8_t guard_pages;
-  /** [passthrough] Make each block one driver allocation, which a memory checker can see. */
+  /** [passthrough] Make each block one driver allocation, which a memory checker can see. A free
+   * may then wait for the whole device, as the driver's own does. */
   uint8_t passthrough;
   /** [leaks] List the live blocks on standard error when the pool is destroyed. */
   uint8_t leaks;
@@ -77,7 +78,7 @@ PQ_EXPORT pq_status pq_pool_create(pq_backend* backend, int device, const pq_poo
                                    pq_pool** pool);
 /** Detaches all streams and gives the memory back. Live blocks stay usable: the pool lingers, for
  * pq_free alone, until the last has gone. Memory whose work outlasts `patience_ms` is left to the
- * driver rather than unmapped under a kernel. In plain mode, or with graph pools left, this asks
+ * driver rather than unmapped under a kernel. With plain allocations or graph pools left, this asks
  * about all of the device's work, as a PQ_NO_STREAM free does; on a backend without device-wide
  * events that waits for as long as the work takes. */
 PQ_EXPORT void pq_pool_destroy(pq_pool* pool);

@@ -22,7 +22,7 @@ typedef enum pq_file_io {
 /** Zero in any field means its default. */
 typedef struct pq_transfer_options {
   size_t size;
-  /** A multiple of 4 KiB from 64 KiB to 64 MiB. Each thread has two slots. */
+  /** A multiple of 4 KiB from 64 KiB to 64 MiB. The ring has two slots for each thread. */
   uint64_t slot_bytes;
   /** Up to 64, the caller's included. By default what the process may use, up to 16. */
   uint32_t threads;

@@ -1,10 +1,16 @@
 #include "diagnosis/advice.hpp"
 
+#include <pagequilt/units.hpp>
+
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
 namespace pagequilt::core {
 namespace {
+
+bool exceeds_device(const pq_oom_report& report) {
+  return report.requested_bytes > known(report.driver_total_bytes).value_or(UINT64_MAX);
+}
 
 std::string about_others(const pq_oom_report& report) {
   const auto outside = known(report.outside_bytes);
@@ -24,10 +30,8 @@ std::string about_full_device(const shortage& facts, const pq_oom_report& report
            size_text(report.pinned_bytes) +
            " of that RAM is pinned for staging. Free blocks, pinned buffers or host memory.";
   }
-  const bool too_large =
-      report.requested_bytes > known(report.driver_total_bytes).value_or(UINT64_MAX);
-  std::string text = too_large ? "That is more than the whole device has."
-                               : "The device is full. " + about_others(report);
+  std::string text = exceeds_device(report) ? "That is more than the whole device has."
+                                            : "The device is full. " + about_others(report);
   if (facts.machine.wddm && !facts.refusal) {
     text +=
         " The pool stopped before Windows would spill it into system RAM, which is slow and "
@@ -48,18 +52,21 @@ std::string about_refusal(const shortage& facts) {
   }
   const bool small_pages_failed = facts.mode == PQ_MODE_PAGED && facts.options.guard_pages == 0;
   if (for_memory && !small_pages_failed) text += " Smaller blocks may still succeed.";
-  if (!facts.machine.wddm) return text + " Run 'pagequilt doctor', and look in the kernel's log.";
+  if (!facts.machine.wddm || !for_memory)
+    return text + " Run 'pagequilt doctor', and look in the kernel's log.";
   return text +
          " Under WSL2, GPU memory counts against the Windows commit limit: enlarge the Windows "
-         "page file, close Windows programs, or lower memory= in .wslconfig. Do not retry in a "
-         "loop: repeated refusals can crash Windows.";
+         "page file, close Windows programs, or lower memory= in .wslconfig. Repeated refusals can "
+         "crash Windows, so the pool asks again only once memory has been released, or after "
+         "pq_pool_set_limit.";
 }
 
 std::string about_fragmentation(const shortage& facts) {
   if (facts.options.guard_pages != 0) return "With guard_pages, each block takes whole pages.";
   if (facts.mode == PQ_MODE_PAGED && facts.stats.plain_bytes == 0) {
-    return "The idle bytes share pages with live blocks, or are fixed in place. A smaller "
-           "page_size strands less.";
+    return std::string("The idle bytes share pages with live blocks, or are fixed in place. ") +
+           (facts.stats.page_bytes > 2 * mib ? "A smaller page_size strands less."
+                                             : "Allocate long-lived blocks together.");
   }
   return std::string("The idle bytes lie between live blocks in plain allocations. ") +
          (facts.paged_usable ? "Try mode=auto: paged mode can reuse more of them."
@@ -69,6 +76,8 @@ std::string about_fragmentation(const shortage& facts) {
 std::string about_cause(const shortage& facts, const pq_oom_report& report) {
   switch (report.cause) {
     case PQ_OOM_LIMIT:
+      if (exceeds_device(report))
+        return "That is more than the pool's limit, and than the whole device has.";
       return "The pool's limit is " + size_text(report.limit_bytes) + ". Raise it, or free blocks.";
     case PQ_OOM_DEVICE_FULL:
       return about_full_device(facts, report);

@@ -22,8 +22,12 @@ pq_oom_cause barrier_of(const shortage& facts) {
     return facts.device_ceiling < facts.options.limit_bytes ? PQ_OOM_DEVICE_FULL : PQ_OOM_LIMIT;
   }
   if (facts.refusal->status != PQ_ERROR_OUT_OF_MEMORY) return PQ_OOM_DRIVER_REFUSED;
-  const std::uint64_t needed = excess(facts.requested, facts.releasable);
-  const bool room = facts.room && excess(*facts.room, driver_reserve) >= needed;
+  // No figure says how much of the page cache an integrated GPU could really have.
+  if (facts.machine.integrated) return PQ_OOM_DEVICE_FULL;
+  // Idle pages make up part of a block; idle segments do not.
+  const std::uint64_t needed =
+      excess(facts.requested, facts.stats.plain_bytes == 0 ? facts.releasable : 0);
+  const bool room = facts.room && *facts.room > driver_reserve + needed;
   return room ? PQ_OOM_DRIVER_REFUSED : PQ_OOM_DEVICE_FULL;
 }
 

@@ -88,6 +88,7 @@ class area {
   virtual bool vacate_addresses() { return false; }
   /// Whether idle memory can serve a request at any address.
   [[nodiscard]] virtual bool moves() const = 0;
+  [[nodiscard]] virtual bool in_segments() const { return false; }
   /// Opens the memory that exists to one more device.
   virtual void open_to(int accessor) = 0;
 

@@ -62,11 +62,28 @@ void device_memory::note_refusal(demand& asked, std::size_t which) {
   const auto refused = std::exchange(context_.refused, std::nullopt);
   if (!refused) return;
   asked.refused = refused;
-  if (refused->level == 0) return;
-  asked.ceilings.at(which) = refused->level - 1;
-  if (refused->result.status != PQ_ERROR_OUT_OF_MEMORY || context_.supply.overcommits()) return;
+  // Releasing memory cures nothing else, and freeing a segment stalls the device.
+  if (refused->level == 0 || refused->result.status != PQ_ERROR_OUT_OF_MEMORY) return;
   // Spares the other areas from filling a full device only to find that out again.
-  if (const auto left = room()) asked.device_ceiling = context_.held + *left;
+  const auto left = context_.supply.overcommits() ? std::nullopt : room();
+  if (left) asked.device_ceiling = context_.held + *left;
+  if (!areas_[which].in_segments()) {
+    asked.ceilings.at(which) = refused->level - 1;
+    return;
+  }
+  // A refused segment says little of how much is missing. All that is idle goes at once, so that
+  // the driver is not asked again after each piece.
+  std::uint64_t released = 0;
+  for (std::size_t each = 0; each < areas_.size(); ++each)
+    released += areas_[each].release(UINT64_MAX);
+  if (released != 0) {
+    asked.tried |= PQ_TRIED_RELEASING;
+    return;
+  }
+  // Unless the device is plainly full, only releasing as much again is sure to help.
+  const bool full = asked.device_ceiling < refused->level;
+  asked.ceilings.at(which) = asked.ceilings.at(other_size(which)) =
+      full ? refused->level - 1 : context_.held;
 }
 
 std::optional<span> device_memory::claim(demand& asked, std::size_t which, const placement& where,
@@ -142,8 +159,9 @@ std::optional<span> device_memory::grow(demand& asked, std::size_t which, std::u
     allowed.growth = excess(most, context_.held);
     // Spent segments count until they have gone.
     if (where->new_bytes > allowed.growth) return std::nullopt;
+    const std::uint64_t held = context_.held;
     if (auto claimed = claim(asked, which, *where, allowed)) return claimed;
-    if (ceiling(asked, which) >= most) return std::nullopt;
+    if (ceiling(asked, which) >= most && context_.held >= held) return std::nullopt;
   }
 }
 
@@ -174,8 +192,14 @@ std::optional<span> device_memory::last_resort(demand& asked, std::size_t home,
   for (const std::size_t which : {other, other_size(other)}) {
     if (auto found = try_resort(asked, which, {.accepts = accepts, .thorough = true})) return found;
   }
-  // Plain memory must fit where it lies, so it can help only where the driver refused pages.
-  if (home >= area_set::fallback || !asked.refused) return std::nullopt;
+  // New memory of the other kind can help only where the driver has refused this kind.
+  if (!asked.refused) return std::nullopt;
+  if (home >= area_set::fallback) {
+    const auto of_plain = asked.refused;
+    auto found = scour(asked, other, target, accepts);
+    asked.refused = of_plain;
+    return found;
+  }
   const std::uint32_t before = std::exchange(asked.tried, 0);
   auto found = grow(asked, other, target, {.accepts = accepts, .thorough = true});
   asked.tried |= before | ((asked.tried & PQ_TRIED_NEW_MEMORY) != 0 ? PQ_TRIED_PLAIN : 0);
@@ -196,7 +220,9 @@ std::optional<span> device_memory::obtain(demand& asked, std::uint64_t peak_live
   }
   const std::uint64_t target = budget(peak_live);
   order.refresh(event_latency);
-  if (auto found = within(asked, home, target, readiness::now)) return found;
+  if (auto found = within(asked, home, target, readiness::now);
+      found || (asked.refused && has_to_free()))
+    return found;
 
   const timeline* user = asked.wanted.user;
   const bool may_wait = options_.stream_waits != 0 && user != nullptr && !order.all_finished() &&
@@ -217,7 +243,7 @@ std::optional<span> device_memory::obtain(demand& asked, std::uint64_t peak_live
 }
 
 bool device_memory::would_fit_later(const demand& asked) {
-  const std::uint64_t all_releasable = areas_.usage().releasable;
+  const std::uint64_t all_releasable = areas_.usage().releasable + context_.freeing;
   for (std::size_t which = 0; which < areas_.size(); ++which) {
     area& home = areas_[which];
     const bool in_growing_pair = (which & area_set::fallback) == growing_pair();

@@ -21,27 +21,39 @@ std::optional<std::uint64_t> memory_supply::capacity(std::uint64_t held) {
   return figures ? std::optional(held + figures->free) : std::nullopt;
 }
 
+void memory_supply::remember(kind of, std::uint64_t held, std::size_t bytes,
+                             const pq_result& result) {
+  const bool watched = machine_.wddm && of != kind::addresses;
+  refusals_.push_back({of, bytes, held, result, watched ? capacity(held) : std::nullopt});
+}
+
 template <class Call>
-pq_result memory_supply::ask(bool of_page, std::uint64_t held, std::size_t bytes, Call call) {
+pq_result memory_supply::ask(kind of, std::uint64_t held, std::size_t bytes, Call call) {
   for (const refused_call& each : refusals_) {
-    if (each.of_page == of_page && bytes >= each.bytes && held >= each.held) return each.result;
+    if (each.of == of && bytes >= each.bytes && held >= each.held) return each.result;
   }
   const pq_result result = call();
-  if (result.status == PQ_ERROR_OUT_OF_MEMORY) {
-    refusals_.push_back(
-        {of_page, bytes, held, result, machine_.wddm ? capacity(held) : std::nullopt});
-  }
+  if (result.status == PQ_ERROR_OUT_OF_MEMORY) remember(of, held, bytes, result);
   return result;
+}
+
+pq_result memory_supply::reserve(std::size_t bytes, std::size_t alignment, void** address) {
+  return ask(kind::addresses, 0, bytes,
+             [&] { return driver_.call(&table::range_reserve, bytes, alignment, address); });
+}
+
+void memory_supply::forget_refused_addresses() {
+  std::erase_if(refusals_, [](const refused_call& each) { return each.of == kind::addresses; });
 }
 
 pq_result memory_supply::create_page(std::uint64_t held, std::size_t bytes, std::uint32_t flags,
                                      pq_page* page) {
-  return ask(true, held, bytes,
+  return ask(kind::page, held, bytes,
              [&] { return driver_.call(&table::page_create, bytes, flags, page); });
 }
 
 pq_result memory_supply::allocate(std::uint64_t held, std::size_t bytes, void** address) {
-  return ask(false, held, bytes,
+  return ask(kind::segment, held, bytes,
              [&] { return driver_.call(&table::memory_allocate, bytes, address); });
 }
 
@@ -49,8 +61,8 @@ void memory_supply::begin_request(std::uint64_t held) {
   if (refusals_.empty()) return;
   if (!machine_.wddm) return forget_refusals();
   const auto now = capacity(held);
+  if (!now) return;
   for (refused_call& each : refusals_) {
-    if (!now) return;
     // Whatever others have taken since then counts as released when they give it back.
     each.capacity = std::min(each.capacity.value_or(*now), *now);
   }

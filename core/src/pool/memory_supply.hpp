@@ -10,7 +10,7 @@
 
 namespace pagequilt::core {
 
-/// Every request that a pool makes for physical memory passes here, so that it makes none that
+/// Every request that a pool makes for memory or addresses passes here, so that it makes none that
 /// would harm this machine. `held` is always the pool's physical bytes at that moment.
 class memory_supply {
  public:
@@ -19,9 +19,16 @@ class memory_supply {
   // A call that the driver has refused gets the same answer without being made again.
   pq_result create_page(std::uint64_t held, std::size_t bytes, std::uint32_t flags, pq_page* page);
   pq_result allocate(std::uint64_t held, std::size_t bytes, void** address);
+  pq_result reserve(std::size_t bytes, std::size_t alignment, void** address);
+  /// For a page that was created, and then refused a mapping for lack of memory.
+  void note_refused_page(std::uint64_t held, std::size_t bytes, const pq_result& result) {
+    remember(kind::page, held, bytes, result);
+    refusals_.back().held -= bytes;  // As it was when the page was asked for.
+  }
 
   /// For when the pool has released something.
   void forget_refusals() { refusals_.clear(); }
+  void forget_refused_addresses();
   /// Refusals are forgotten between requests, except under WDDM, where repeating them can crash
   /// Windows. There, that takes the driver reporting that somebody has released memory.
   void begin_request(std::uint64_t held);
@@ -34,8 +41,9 @@ class memory_supply {
   std::uint64_t safe_level(std::uint64_t held);
 
  private:
+  enum class kind : std::uint8_t { page, segment, addresses };
   struct refused_call {
-    bool of_page;
+    kind of;
     std::size_t bytes;
     std::uint64_t held;
     pq_result result;
@@ -44,7 +52,8 @@ class memory_supply {
   };
 
   template <class Call>
-  pq_result ask(bool of_page, std::uint64_t held, std::size_t bytes, Call call);
+  pq_result ask(kind of, std::uint64_t held, std::size_t bytes, Call call);
+  void remember(kind of, std::uint64_t held, std::size_t bytes, const pq_result& result);
   std::optional<std::uint64_t> capacity(std::uint64_t held);
 
   driver& driver_;

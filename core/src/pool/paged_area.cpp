@@ -43,7 +43,7 @@ bool paged_area::reserve(const request& wanted) {
   for (std::uint64_t bytes = std::max(sizes_.usual, least);;
        bytes = std::max(round_down(std::min(bytes / 2, sizes_.when_scarce), slot_bytes()), least)) {
     void* base = nullptr;
-    const pq_result result = context_.calls.call(&table::range_reserve, bytes, alignment, &base);
+    const pq_result result = context_.supply.reserve(bytes, alignment, &base);
     if (!failed(result)) {
       add_region(address_of(base), bytes);
       sizes_.usual = std::min(sizes_.usual, bytes);
@@ -101,11 +101,19 @@ bool paged_area::back(placement& where, const request& wanted, const resort& all
   }
   for (std::size_t i = 0; i < missing.size(); ++i) {
     if (missing[i].get().mapped != nullptr && refused(pages_.unmap(missing[i]), 0)) return false;
-    if (refused(pages_.map(missing[i], *pages[i]), 0)) return false;
+    if (mapping_refused(pages_.map(missing[i], *pages[i]))) return false;
   }
   if (!make_accessible(missing)) return false;
   rollback.dismiss();
   context_.pages_moved += moved;
+  return true;
+}
+
+bool paged_area::mapping_refused(const pq_result& result) {
+  if (result.status != PQ_ERROR_OUT_OF_MEMORY) return refused(result, 0);
+  // A driver that commits memory only now has in effect refused the newest page.
+  context_.supply.note_refused_page(context_.held, slot_bytes(), result);
+  context_.refused = refusal{result, context_.held};
   return true;
 }
 
@@ -116,7 +124,7 @@ bool paged_area::make_accessible(const std::vector<slot_position>& slots) {
     for (const int accessor : context_.accessors) {
       const pq_result result = context_.calls.grant_access(to_pointer(slots[first].address()),
                                                            (end - first) * slot_bytes(), accessor);
-      if (refused(result, 0)) return false;
+      if (mapping_refused(result)) return false;
     }
   }
   for (const slot_position& at : slots) at.get().accessible = true;
@@ -145,12 +153,12 @@ void paged_area::release_addresses() {
     const relaxed_capture relaxed(context_.calls);
     if (!failed(context_.calls.call(&table::range_free, to_pointer(home.base), home.size))) {
       remove_region(home);
+      context_.supply.forget_refused_addresses();
     }
   }
 }
 
 bool paged_area::vacate_addresses() {
-  if (!moves_) return false;
   const relaxed_capture relaxed(context_.calls);
   const auto quiet = [](const slot& at) {
     return at.used == 0 && at.fixes == 0 && at.dependencies.finished();
@@ -158,7 +166,10 @@ bool paged_area::vacate_addresses() {
   for (auto& [base, home] : regions_) {
     if (!std::ranges::all_of(home.slots, quiet)) continue;
     for (std::size_t index = 0; index < home.slots.size(); ++index) {
-      if (home.slots[index].mapped != nullptr) pages_.unmap({&home, index});
+      page* mapped = home.slots[index].mapped;
+      if (mapped == nullptr) continue;
+      // A page that may not move is of no use without its address.
+      moves_ ? void(pages_.unmap({&home, index})) : void(pages_.destroy(*mapped));
     }
   }
   const std::size_t before = regions_.size();

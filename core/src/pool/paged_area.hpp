@@ -38,6 +38,8 @@ class paged_area final : public area {
   /// Idle pages that the request may use and that `visit` has not marked; ready ones first.
   std::vector<page*> pick_idle(std::size_t count, const request& wanted, const resort& allowed,
                                std::uint64_t visit);
+  /// Notes a failure to map or to grant access. False if the call succeeded.
+  bool mapping_refused(const pq_result& result);
   /// Grants access to fresh mappings, with one call for each run of adjacent ones.
   bool make_accessible(const std::vector<slot_position>& slots);
 

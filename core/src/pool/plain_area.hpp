@@ -14,6 +14,7 @@ class plain_area : public area {
   pq_result free_segment(const spent_segment& gone) override;
   void restore(const spent_segment& kept) override { add_segment(kept.base, kept.size); }
   [[nodiscard]] bool moves() const override { return false; }
+  [[nodiscard]] bool in_segments() const override { return true; }
   void open_to(int accessor) override;
   [[nodiscard]] area_usage usage() const override;
   [[nodiscard]] std::uint64_t largest_free() const override { return ranges_.largest_free(); }

@@ -137,7 +137,11 @@ class pool {
                         pq_stream stream);
   /// May unlock. Frees the block if it fails.
   void poison_new(guard& held, void* address, pq_stream stream);
-  void poison_freed(const block& freed, borrower& on);
+  /// True if it queued a fill.
+  bool poison_freed(const block& freed, borrower& on);
+  bool can_fill_on(const timeline& line);
+  /// Keeps the memory from reuse until a fill is over, when no event could be recorded for that.
+  void outlast_fill(const block& filled, timeline& line);
   /// Unlocks to give finished blocks' own segments back, where each block has one.
   void release_solo_segments(guard& held) noexcept;
   void list_leaks() const;

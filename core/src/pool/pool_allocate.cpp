@@ -60,9 +60,11 @@ shortage pool::describe_shortage(const demand& asked, std::size_t bytes) {
                  .stats = count(),
                  .ceiling = memory_.ceiling(asked),
                  .device_ceiling = std::min(asked.device_ceiling, memory_.largest_possible()),
-                 .releasable = memory_.areas().usage().releasable,
+                 .releasable = memory_.areas().usage().releasable + memory_.context().freeing,
                  .fits_later = asked.begun && memory_.would_fit_later(asked),
                  .tried = asked.tried};
+  // Another thread is freeing those segments, and waits for the device.
+  facts.stats.pending_bytes += memory_.context().freeing;
   facts.capture_open = order_.capture_open() || announced_capture::any_on(facts.device);
   facts.unadopted_capture = graphs_.unadopted();
   if (asked.refused) {

@@ -38,6 +38,16 @@ void* pool::add_debug_block(const span& addresses, std::size_t bytes, const borr
   return address;
 }
 
+bool pool::can_fill_on(const timeline& line) {
+  return std::ranges::count(memory_.context().accessors, line.device) != 0 && order_.can_wait(line);
+}
+
+void pool::outlast_fill(const block& filled, timeline& line) {
+  // An unattached stream may never be seen again.
+  const bool attached = line.type == timeline::kind::attached;
+  area::depend(filled.addresses, (attached ? line : order_.whole_device(line.device)).defer());
+}
+
 void pool::poison_new(guard& held, void* address, pq_stream stream) {
   block& fresh = blocks_.find(address);
   const std::size_t bytes = fresh.requested;
@@ -51,13 +61,13 @@ void pool::poison_new(guard& held, void* address, pq_stream stream) {
   });
   borrower& on = resolve(stream, true);
   // A captured fill would undo, at each launch, whatever the program has put there since.
-  if (on.graph != 0 || (on.line != nullptr && !order_.can_wait(*on.line))) {
+  if (on.graph != 0 || (on.line != nullptr && !can_fill_on(*on.line))) {
     return give_back.dismiss();
   }
   if (on.line != nullptr) {
     fill(driver_, on.line->device, on.line->stream, address, bytes, PQ_POISON_ALLOCATED);
     // The caller knows nothing of the fill, and may free on another stream without ordering it.
-    on_exit unmarked([&] { area::depend(fresh.addresses, on.line->defer()); });
+    on_exit unmarked([&] { outlast_fill(fresh, *on.line); });
     fresh.poisoned = order_.mark(*on.line);
     area::depend(fresh.addresses, *fresh.poisoned);
     unmarked.dismiss();
@@ -76,23 +86,22 @@ void pool::poison_new(guard& held, void* address, pq_stream stream) {
   give_back.dismiss();
 }
 
-void pool::poison_freed(const block& freed, borrower& on) {
+bool pool::poison_freed(const block& freed, borrower& on) {
   // Only where this stream's order is all that the block's last use needs.
   if (on.line == nullptr || !freed.users.empty() || !freed.graphs.empty() || !freed.after.empty() ||
-      !order_.can_wait(*on.line)) {
-    return;
+      !can_fill_on(*on.line)) {
+    return false;
   }
   // Until the first fill, the memory may still belong to an earlier block of the first stream.
   dependency_set first_fill;
   first_fill.add(*freed.poisoned);
   const readiness accepts =
       memory_.options().stream_waits != 0 ? readiness::after_wait : readiness::now;
-  if (first_fill.readiness_for(on.line) > accepts) return;
+  if (first_fill.readiness_for(on.line) > accepts) return false;
   order_.wait(*on.line, first_fill);
   fill(driver_, on.line->device, on.line->stream, to_pointer(freed.addresses.address),
        freed.requested, PQ_POISON_FREED);
-  // In case the free fails after this, and is made again on another stream.
-  area::depend(freed.addresses, on.line->defer());
+  return true;
 }
 
 void pool::release_solo_segments(guard& held) noexcept {

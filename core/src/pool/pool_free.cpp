@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "pool/pool.hpp"
+#include "support/on_exit.hpp"
 
 namespace pagequilt::core {
 namespace {
@@ -42,7 +43,11 @@ bool pool::free_into_cache(borrower& cached, void* address) {
 }
 
 void pool::free_block(block& freed, borrower& on, pq_stream stream) {
-  if (freed.poisoned) poison_freed(freed, on);
+  const bool filled = freed.poisoned && poison_freed(freed, on);
+  // A free that fails may be made again on another stream.
+  on_exit failure([&] {
+    if (filled) outlast_fill(freed, *on.line);
+  });
   after_ = freed.after;
   const bool stream_less = &on == &streams_.stream_less();
   bool device_wide = stream_less;
@@ -75,6 +80,7 @@ void pool::free_block(block& freed, borrower& on, pq_stream stream) {
   } else {
     graphs_.park(freed, after_);
   }
+  failure.dismiss();
   blocks_.remove(freed);
 }
 

@@ -106,7 +106,9 @@ mode_choice prove_paged(driver& calls, std::uint32_t wanted) {
       }
       return proven;
     } catch (const error& why) {
-      if (why.status() == PQ_ERROR_CONTEXT_LOST || flags + 1 == tries.end()) throw;
+      const bool final =
+          why.status() == PQ_ERROR_CONTEXT_LOST || why.status() == PQ_ERROR_OUT_OF_MEMORY;
+      if (final || flags + 1 == tries.end()) throw;
       if (first_failure.empty()) first_failure = why.what();
     }
   }
@@ -142,6 +144,12 @@ mode_choice choose_mode(driver& calls, const platform& machine, const pq_pool_op
     return proven;
   } catch (const error& why) {
     if (why.status() == PQ_ERROR_CONTEXT_LOST) throw;
+    if (why.status() == PQ_ERROR_OUT_OF_MEMORY) {
+      const std::string unproven =
+          std::string("there was no room to try paged mode: ") + why.what();
+      if (insisted) throw error(why.status(), unproven, why.vendor_code());
+      return {PQ_MODE_PLAIN, unproven};
+    }
     if (!insisted) return {PQ_MODE_PLAIN, why.what()};
     const bool guards = options.guard_pages != 0;
     throw error(PQ_ERROR_UNSUPPORTED,
@@ -163,7 +171,9 @@ bool paged_mode_looks_usable(driver& calls, const platform& machine) {
   } catch (const error& why) {
     if (why.status() == PQ_ERROR_CONTEXT_LOST) throw;
     // A full device proves nothing, but under WDDM VMM is not to be advised unproven.
-    return why.status() == PQ_ERROR_OUT_OF_MEMORY && !machine.wddm;
+    if (why.status() != PQ_ERROR_OUT_OF_MEMORY || machine.wddm) return false;
+    const auto figures = calls.memory_info();
+    return figures && figures->free < 32 * mib;
   }
 }
 

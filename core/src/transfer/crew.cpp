@@ -2,6 +2,8 @@
 
 #include <system_error>
 
+#include "support/backoff.hpp"
+
 namespace pagequilt::core {
 
 crew::crew(unsigned members) {
@@ -30,8 +32,8 @@ void crew::serve() {
     // Each wakes two more, so that the caller pays for only one.
     for (int i = 0; more && i < 2; ++i) wanted_.notify_one();
     work(member);
+    --working_;
     lock.lock();
-    if (--working_ == 0) finished_.notify_one();
   }
 }
 
@@ -45,7 +47,8 @@ void crew::run(unsigned members, const job& work) {
   work(0);
   lock.lock();
   members_ = 0;
-  finished_.wait(lock, [&] { return working_ == 0; });
+  lock.unlock();
+  for (backoff idle; working_ != 0;) idle.pause();
 }
 
 }  // namespace pagequilt::core

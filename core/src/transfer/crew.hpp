@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
@@ -30,11 +31,10 @@ class crew {
 
   std::mutex mutex_;
   std::condition_variable wanted_;
-  std::condition_variable finished_;
   const job* work_ = nullptr;
   unsigned members_ = 0;
   unsigned joined_ = 0;
-  unsigned working_ = 0;
+  std::atomic<unsigned> working_ = 0;
   bool stopping_ = false;
   std::deque<std::jthread> threads_;
 };

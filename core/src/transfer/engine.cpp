@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "os/input_file.hpp"
+#include "os/streaming_copy.hpp"
 #include "staging/chain.hpp"
 #include "support/arithmetic.hpp"
 #include "support/invalid.hpp"
@@ -18,12 +19,17 @@
 namespace pagequilt::core {
 namespace {
 
-constexpr std::size_t default_slot_bytes = 2 * mib;
-/// Up to these, a copy is left to the driver's own staging. Waking threads has a fixed cost, and
-/// the device reads a chunk slowly while it is still in the cache of the core that wrote it.
+constexpr std::size_t default_slot_bytes = mib;
+/// Up to these, a copy is left to the driver's own staging: waking threads has a fixed cost.
 constexpr std::size_t largest_direct_upload = 6 * mib;
 constexpr std::size_t largest_direct_download = 2 * mib;
-constexpr std::size_t smallest_chunk = 256 * kib;
+/// A thread is worth waking for this much.
+constexpr std::size_t least_share = mib;
+/// From here on, a download would only flush the caches, the ring included.
+constexpr std::size_t least_streamed_download = 32 * mib;
+/// Below this, an upload's chunks would all be read from the caches of the cores that wrote them,
+/// which the device does at a third of the speed of memory.
+constexpr std::size_t least_cached_upload = 64 * mib;
 constexpr std::chrono::microseconds idle_pause{50};
 
 pq_transfer_options with_defaults(pq_transfer_options options) {
@@ -40,6 +46,11 @@ pq_transfer_options with_defaults(pq_transfer_options options) {
   return options;
 }
 
+void copy_on_host(void* to, const void* from, std::size_t bytes, bool past_caches) {
+  if (!past_caches) return void(std::memcpy(to, from, bytes));
+  os::streaming_copy(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
+}
+
 void require_host_address(const void* address, std::size_t bytes) {
   if (address == nullptr && bytes != 0) throw invalid("a transfer's address on the host is null");
 }
@@ -52,26 +63,25 @@ transfer_engine::transfer_engine(std::shared_ptr<opened_backend> backend, int de
     : driver_(std::move(backend), device),
       options_(with_defaults(options)),
       copies_(driver_),
+      batch_events_(driver_),
       markers_(driver_) {
   // Any ring is better than none: in pieces, for fewer threads, or not pinned at all.
-  const std::size_t lane_bytes = 2 * options_.slot_bytes;
+  const std::size_t thread_bytes = 2 * options_.slot_bytes;
   pq_staging_options lenient = staging;
-  lenient.chunk_bytes = lenient.min_bytes = lane_bytes;
+  lenient.chunk_bytes = lenient.min_bytes = thread_bytes;
   lenient.rungs |= PQ_RUNG_PIECES | PQ_RUNG_PAGEABLE;
   attempt_list attempts;
-  ring_ = chain(driver_, lenient, attempts).create(lane_bytes * options_.threads);
-  for (const auto& segment : ring_->segments()) {
-    for (std::size_t at = 0; at + lane_bytes <= segment.memory.size(); at += lane_bytes) {
-      lanes_.emplace_back(driver_, copies_.get(), &segment.memory[at],
-                          &segment.memory[at + options_.slot_bytes]);
-    }
-  }
+  ring_ = chain(driver_, lenient, attempts).create(thread_bytes * options_.threads);
   ring_takes_direct_io_ = os::describe_mapping(ring_->segments()[0].memory.data(), 1).direct_io;
-  crew_.emplace(static_cast<unsigned>(lanes_.size()));
+  crew_.emplace(static_cast<unsigned>(ring_->size() / thread_bytes));
 }
 
 std::uint64_t transfer_engine::pinned_bytes() const {
   return ring_->rung() != PQ_RUNG_PAGEABLE ? ring_->size() : 0;
+}
+
+std::size_t transfer_engine::small_cell_bytes() const {
+  return std::min<std::size_t>(options_.slot_bytes, 256 * kib);
 }
 
 void transfer_engine::check_stream(pq_stream stream) {
@@ -118,7 +128,7 @@ void transfer_engine::await(pq_stream stream, transfer_job& job) {
   }
 }
 
-void transfer_engine::run(transfer_job& job, pq_stream stream, const lane::filler& fill) {
+void transfer_engine::run(transfer_job& job, pq_stream stream, const conveyor::route& way) {
   if (job.total() == 0) return job.conclude();
   // Before taking the turn, so that a stalled stream holds up no other stream's transfer.
   await(stream, job);
@@ -128,12 +138,11 @@ void transfer_engine::run(transfer_job& job, pq_stream stream, const lane::fille
     job.report();
   }
   if (lock.owns_lock()) {
-    // Several chunks for each thread, so that the device is busy almost from the start.
-    const std::size_t share = std::bit_floor(job.total() / crew_->size() / 4);
-    const std::size_t chunk_bytes = std::min(std::max(share, smallest_chunk), options_.slot_bytes);
-    const auto members = std::clamp<std::uint64_t>(job.total() / chunk_bytes / 2, 1, crew_->size());
-    crew_->run(static_cast<unsigned>(members),
-               [&](unsigned member) { lanes_[member].work(job, chunk_bytes, fill, member == 0); });
+    conveyor belt(*ring_, job, way);
+    const auto members = std::clamp<std::uint64_t>(job.total() / least_share, 1, crew_->size());
+    crew_->run(static_cast<unsigned>(members), [&](unsigned member) {
+      member == 0 ? belt.lead(driver_, copies_.get(), batch_events_) : belt.help();
+    });
   }
   job.conclude();
 }
@@ -150,10 +159,12 @@ void transfer_engine::to_device(void* destination, const void* source, std::size
     job.count_done(bytes);
     return job.conclude();
   }
-  run(job, stream, [](const pq_file_range& chunk, std::byte* slot) {
-    std::memcpy(slot, to_pointer(chunk.offset), chunk.bytes);
-    return std::span(slot, chunk.bytes);
-  });
+  const bool streamed = bytes < least_cached_upload;
+  const auto fill = [streamed](const pq_file_range& chunk, std::byte* cell) {
+    copy_on_host(cell, to_pointer(chunk.offset), chunk.bytes, streamed);
+    return cell;
+  };
+  run(job, stream, {true, small_cell_bytes(), fill});
 }
 
 void transfer_engine::from_device(void* destination, const void* source, std::size_t bytes,
@@ -166,7 +177,12 @@ void transfer_engine::from_device(void* destination, const void* source, std::si
     job.count_done(bytes);
     return job.conclude();
   }
-  run(job, stream, nullptr);
+  const bool streamed = bytes >= least_streamed_download;
+  const auto empty = [streamed](const pq_file_range& chunk, std::byte* cell) {
+    copy_on_host(to_pointer(chunk.offset), cell, chunk.bytes, streamed);
+    return cell;
+  };
+  run(job, stream, {false, small_cell_bytes(), empty});
 }
 
 void transfer_engine::read_file(const std::string& path, std::span<const pq_file_range> ranges,
@@ -175,15 +191,18 @@ void transfer_engine::read_file(const std::string& path, std::span<const pq_file
   check_stream(stream);
   os::input_file file(path, ranges.empty() ? 0 : ranges.front().offset);
   for (const pq_file_range& each : ranges) file.require(each.offset, each.bytes);
-  if (job.total() != 0 && ring_takes_direct_io_ && options_.file_io != PQ_FILE_BUFFERED) {
+  bool cached = true;
+  if (job.total() != 0) {
     const pq_file_range& largest = *std::ranges::max_element(ranges, {}, &pq_file_range::bytes);
-    if (options_.file_io == PQ_FILE_DIRECT || !file.cached(largest.offset, largest.bytes)) {
-      file.prefer_direct();
-    }
+    cached = options_.file_io != PQ_FILE_DIRECT && file.cached(largest.offset, largest.bytes);
   }
-  run(job, stream, [&](const pq_file_range& chunk, std::byte* slot) {
-    return file.read(slot, chunk.offset, chunk.bytes);
-  });
+  if (!cached && ring_takes_direct_io_ && options_.file_io != PQ_FILE_BUFFERED)
+    file.prefer_direct();
+  const auto fill = [&](const pq_file_range& chunk, std::byte* cell) {
+    return file.read(cell, chunk.offset, chunk.bytes).data();
+  };
+  // Storage wants long reads.
+  run(job, stream, {true, cached ? small_cell_bytes() : options_.slot_bytes, fill});
 }
 
 }  // namespace pagequilt::core

@@ -3,7 +3,6 @@
 #include <pagequilt/pagequilt.h>
 
 #include <atomic>
-#include <deque>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -13,8 +12,8 @@
 #include "driver/own_stream.hpp"
 #include "os/process.hpp"
 #include "staging/pinned_memory.hpp"
+#include "transfer/conveyor.hpp"
 #include "transfer/crew.hpp"
-#include "transfer/lane.hpp"
 
 namespace pagequilt::core {
 
@@ -44,7 +43,8 @@ class transfer_engine {
   /// Leaves a small copy to the driver. False if the ring must do it.
   bool copy_directly(void* to, const void* from, std::size_t bytes, pq_stream stream, bool wait);
   bool known_pageable(const void* address);
-  void run(transfer_job& job, pq_stream stream, const lane::filler& fill);
+  void run(transfer_job& job, pq_stream stream, const conveyor::route& way);
+  [[nodiscard]] std::size_t small_cell_bytes() const;
   void await(pq_stream stream, transfer_job& job);
 
   os::process_mark process_;
@@ -52,9 +52,8 @@ class transfer_engine {
   pq_transfer_options options_;
   std::unique_ptr<pinned_memory> ring_;
   bool ring_takes_direct_io_ = false;
-  /// For all lanes: copies on one stream follow each other more closely than on several.
   own_stream copies_;
-  std::deque<lane> lanes_;
+  marker_store batch_events_;
   std::mutex markers_mutex_;
   marker_store markers_;
   std::optional<crew> crew_;

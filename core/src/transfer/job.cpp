@@ -24,8 +24,7 @@ transfer_job::transfer_job(std::span<const pq_file_range> ranges, progress_repor
   }
 }
 
-std::optional<pq_file_range> transfer_job::next(std::size_t chunk_bytes) {
-  const std::lock_guard lock(mutex_);
+std::optional<transfer_job::chunk> transfer_job::next(std::size_t chunk_bytes) {
   while (!ranges_.empty() && dealt_of_range_ == ranges_.front().bytes) {
     ranges_ = ranges_.subspan(1);
     dealt_of_range_ = 0;
@@ -33,11 +32,11 @@ std::optional<pq_file_range> transfer_job::next(std::size_t chunk_bytes) {
   if (ranges_.empty() || ended()) return std::nullopt;
   const pq_file_range& from = ranges_.front();
   const std::uint64_t offset = from.offset + dealt_of_range_;
-  const pq_file_range chunk{
+  const pq_file_range stretch{
       offset, std::min(chunk_bytes - offset % chunk_bytes, from.bytes - dealt_of_range_),
       static_cast<std::byte*>(from.destination) + dealt_of_range_};
-  dealt_of_range_ += chunk.bytes;
-  return chunk;
+  dealt_of_range_ += stretch.bytes;
+  return chunk{stretch, offset == from.offset};
 }
 
 void transfer_job::report() {
@@ -45,9 +44,12 @@ void transfer_job::report() {
   if (report_.callback(report_.context, done_, total_) != 0) stopped_ = true;
 }
 
-void transfer_job::fail() noexcept {
+void transfer_job::fail(std::uint64_t offset) noexcept {
   const std::lock_guard lock(mutex_);
-  if (!failure_) failure_ = std::current_exception();
+  if (!failure_ || offset < failed_at_) {
+    failure_ = std::current_exception();
+    failed_at_ = offset;
+  }
   stopped_ = true;
 }
 

@@ -17,7 +17,8 @@ struct progress_report {
   void* context;
 };
 
-/// One transfer, dealt out in chunks to whichever thread asks. A range's `offset` is in a file, or
+/// One transfer, dealt out in chunks. Only `fail` and `ended` are for other threads than the
+/// caller's. A range's `offset` is in a file, or
 /// is an address on the host.
 class transfer_job {
  public:
@@ -26,14 +27,17 @@ class transfer_job {
                const std::atomic<std::uint64_t>& cancellations);
 
   [[nodiscard]] std::uint64_t total() const { return total_; }
+  struct chunk {
+    pq_file_range stretch;
+    bool starts_range;
+  };
   /// The next stretch that lies within one aligned `chunk_bytes`. Nothing once all have been dealt
   /// out, or the job has ended.
-  std::optional<pq_file_range> next(std::size_t chunk_bytes);
+  std::optional<chunk> next(std::size_t chunk_bytes);
   void count_done(std::uint64_t bytes) { done_ += bytes; }
-  /// On the caller's thread only.
   void report();
-  /// Ends the job with the exception in flight, unless another came first.
-  void fail() noexcept;
+  /// Ends the job with the exception in flight, unless one came at a lower offset.
+  void fail(std::uint64_t offset) noexcept;
   [[nodiscard]] bool ended() const { return stopped_ || cancellations_ != cancellations_before_; }
   /// Throws the job's failure or cancellation, if it did not complete.
   void conclude();
@@ -44,10 +48,12 @@ class transfer_job {
   const std::atomic<std::uint64_t>& cancellations_;
   std::uint64_t cancellations_before_;
   std::uint64_t total_ = 0;
-  std::atomic<std::uint64_t> done_ = 0;
+  std::uint64_t done_ = 0;
   std::atomic<bool> stopped_ = false;
-  std::mutex mutex_;
   std::uint64_t dealt_of_range_ = 0;
+  /// Guards the rest.
+  std::mutex mutex_;
+  std::uint64_t failed_at_ = 0;
   std::exception_ptr failure_;
 };
 

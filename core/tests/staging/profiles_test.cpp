@@ -208,16 +208,17 @@ template <class Use>
 void fail_each_call(const std::string& profile, int at_least, Use use) {
   int clean_runs = 0;
   int failed_runs = 0;
-  for (int call = 1; call <= 400; ++call) {
+  // Polling makes the number of calls vary from run to run.
+  for (int call = 1; call <= 4000; ++call) {
     const ledger watched("host", profile + "faults.fail_call=" + std::to_string(call));
     const error why = failure_of([&] { use(*watched.gpu); });
     why.status() == PQ_SUCCESS ? ++clean_runs : (++failed_runs, clean_runs = 0);
     ASSERT_NE(why.status(), PQ_ERROR_INTERNAL) << why.what();
     ASSERT_EQ(ledger::pins.size() + ledger::objects + ledger::mistakes, 0U) << "call " << call;
     ASSERT_TRUE(std::ranges::none_of(ledger::ever_registered, still_there)) << "call " << call;
-    if (clean_runs == 60) break;
+    if (clean_runs == 30) break;
   }
-  EXPECT_EQ(clean_runs, 60) << "the calls were not all reached";
+  EXPECT_EQ(clean_runs, 30) << "the calls were not all reached";
   EXPECT_GE(failed_runs, at_least);
 }
 

@@ -48,6 +48,21 @@ TEST_P(transfer, round_trips_any_size_at_any_offset) {
   engine.to_device(nullptr, nullptr, 0, queue->get());
 }
 
+TEST_P(transfer, goes_round_a_ring_with_seams_many_times) {
+  const device& on = gpu();
+  const std::size_t bytes = 33 * mib + 5;
+  const std::vector<char> large = some_bytes(bytes);
+  const buffer far(pool(on), bytes, nullptr);
+  setenv("PAGEQUILT_CONF", "rungs=segmented,segment_size=512KiB", 1);
+  const transfer_engine engine(on, {sizeof(pq_transfer_options), 256 * kib, 8, PQ_FILE_AUTO});
+  unsetenv("PAGEQUILT_CONF");
+  std::vector<char> received(bytes + 2);
+  engine.to_device(far.data(), large.data(), bytes, nullptr);
+  engine.from_device(&received[1], far.data(), bytes, nullptr);
+  EXPECT_EQ(std::memcmp(&received[1], large.data(), bytes), 0);
+  EXPECT_EQ(received.front() | received.back(), 0);
+}
+
 TEST_P(transfer, comes_after_the_streams_earlier_work) {
   const transfer_engine engine = make_engine();
   const staging_buffer pinned(gpu(), 8);
