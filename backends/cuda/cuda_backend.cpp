@@ -73,6 +73,7 @@ uint64_t capabilities(const instance& cuda, int device) {
     return value != 0 ? flag : 0;
   };
   return PQ_CAP_STREAM_IDS | PQ_CAP_LEGACY_IPC | (behind_windows() ? PQ_CAP_WDDM : 0) |
+         (cuda.api().simulated ? PQ_CAP_SIMULATED : 0) |
          (cuda.api().cuCtxRecordEvent_.function != nullptr ? PQ_CAP_DEVICE_EVENTS : 0) |
          flag_if(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
                  PQ_CAP_VMM | PQ_CAP_VMM_TRUSTED) |

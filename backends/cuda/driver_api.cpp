@@ -30,6 +30,7 @@ std::optional<driver_api> load_driver_api(std::string& reason) {
     return std::nullopt;
   }
   driver_api api;
+  api.simulated = dlsym(library, "pq_stand_in") != nullptr;
   const auto get_version =
       reinterpret_cast<PFN_cuDriverGetVersion_v2020>(dlsym(library, "cuDriverGetVersion"));
   const auto find =

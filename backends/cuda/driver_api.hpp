@@ -86,6 +86,8 @@ struct driver_api {
   /// Null before CUDA 12.5.
   entry_point<CUresult (*)(CUcontext, CUevent)> cuCtxRecordEvent_{"cuCtxRecordEvent"};
   int version = 0;
+  /// The library is the tests' stand-in.
+  bool simulated = false;
 };
 
 /// Loads libcuda, which then stays loaded. On failure, says why in `reason`.

@@ -4,7 +4,9 @@ target_include_directories(pagequilt_test_support INTERFACE .)
 add_library(pagequilt_test_plug_in MODULE plug_in.cpp $<TARGET_OBJECTS:pagequilt_host>)
 target_link_libraries(pagequilt_test_plug_in PRIVATE pagequilt_headers Threads::Threads)
 
-pagequilt_add_test(backend_tests
+add_subdirectory(stand_ins)
+
+pagequilt_add_test(backend_tests ON_EVERY_BACKEND
   SOURCES contract_test.cpp host_test.cpp
   LIBRARIES pagequilt::pagequilt pagequilt_test_support)
 target_compile_definitions(backend_tests

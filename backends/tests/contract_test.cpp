@@ -1,4 +1,4 @@
-// The same expectations of the host backend and of the CUDA driver, down to the error codes. Run
+// The same expectations of every backend, down to the error codes. Run
 // on a GPU, these show whether the host backend is as strict as the real thing.
 #include <sys/mman.h>
 #include <unistd.h>
@@ -148,15 +148,17 @@ TEST_P(contract, events_order_streams_and_wait_for_stalled_work) {
   stall held(first);
   data().write(first.get(), block, 2);
   reached.record(first.get());
-  gpu().call(&table::event_record_device, everything.get());
+  if (gpu().has(PQ_CAP_DEVICE_EVENTS)) {
+    gpu().call(&table::event_record_device, everything.get());
+    EXPECT_FALSE(everything.finished());
+  }
   second.wait(reached);
   const std::uint64_t& seen = data().read(second.get(), block);
   EXPECT_FALSE(reached.finished());
-  EXPECT_FALSE(everything.finished());
   held.open();
   second.synchronize();
   EXPECT_EQ(seen, 2U);
-  everything.synchronize();
+  EXPECT_EQ(code_of(&table::event_synchronize, everything.get()), 0);
   EXPECT_TRUE(reached.finished());
   gpu().call(&table::memory_free, block);
 }
@@ -174,6 +176,7 @@ TEST_P(contract, the_legacy_stream_follows_blocking_streams_only) {
 }
 
 TEST_P(contract, a_new_stream_has_a_new_id) {
+  if (!gpu().has(PQ_CAP_STREAM_IDS)) GTEST_SKIP() << "no stream ids";
   const auto id_of = [&](pq_stream asked) {
     std::uint64_t id = 0;
     gpu().call(&table::stream_id, asked, &id);
@@ -217,10 +220,11 @@ TEST_P(contract, a_capture_takes_in_side_streams_and_replays) {
 
 TEST_P(contract, an_unsafe_call_breaks_another_threads_capture_unless_relaxed) {
   const stream origin(gpu());
+  const stream other(gpu());
   const event earlier(gpu());
   for (const pq_capture_mode mode : {PQ_CAPTURE_GLOBAL, PQ_CAPTURE_RELAXED}) {
-    earlier.record(origin.get());
-    origin.synchronize();
+    earlier.record(other.get());
+    other.synchronize();
     gpu().call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
     std::thread([&] {
       pq_capture_mode own = mode;
@@ -252,10 +256,12 @@ TEST_P(contract, some_calls_break_a_capture_in_any_mode) {
     return end_capture(origin) == 901;
   };
   std::uint64_t id = 0;
-  EXPECT_TRUE(breaks(900, [&] { return code_of(&table::event_record_device, marker.get()); }));
+  EXPECT_TRUE(!gpu().has(PQ_CAP_DEVICE_EVENTS) ||
+              breaks(900, [&] { return code_of(&table::event_record_device, marker.get()); }));
   EXPECT_TRUE(breaks(900, [&] { return code_of(&table::device_synchronize); }));
   EXPECT_TRUE(breaks(900, [&] { return code_of(&table::stream_synchronize, origin.get()); }));
-  EXPECT_TRUE(breaks(900, [&] { return code_of(&table::stream_id, origin.get(), &id); }));
+  EXPECT_TRUE(!gpu().has(PQ_CAP_STREAM_IDS) ||
+              breaks(900, [&] { return code_of(&table::stream_id, origin.get(), &id); }));
   EXPECT_TRUE(breaks(907, [&] {
     marker.record(origin.get());
     return code_of(&table::event_query, marker.get());

@@ -1,37 +1,10 @@
-// The pagequilt command, run as a user runs it.
-#include <fmt/format.h>
-#include <gmock/gmock.h>
-#include <sys/wait.h>
+// The commands replay and stage.
+#include "run_command.hpp"
 
 #include <cmath>
-#include <cstdlib>
-#include <nlohmann/json.hpp>
-
-#include "files.hpp"
 
 namespace pagequilt::test {
 namespace {
-
-using ::testing::HasSubstr;
-
-struct finished {
-  int status;
-  std::string output;
-  std::string errors;
-
-  [[nodiscard]] nlohmann::json json() const { return nlohmann::json::parse(output); }
-};
-
-finished run(const std::string& arguments, const std::string& environment = "") {
-  const scratch_file output("");
-  const scratch_file errors("");
-  const int status =
-      std::system(fmt::format("{} '{}' {} >'{}' 2>'{}'", environment, PAGEQUILT_COMMAND, arguments,
-                              output.path(), errors.path())
-                      .c_str());
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, contents_of(output.path()),
-          contents_of(errors.path())};
-}
 
 finished replay(const std::string& path, const std::string& flags) {
   return run(fmt::format("replay '{}' --backend host --json {}", path, flags));
@@ -149,68 +122,6 @@ TEST(replay_command, reports_a_lost_context_once) {
       replay(bundled_trace("multistream_serve"), "--verify --profile context-lost");
   EXPECT_EQ(done.status, 1);
   EXPECT_THAT(done.errors, ::testing::MatchesRegex("[^\n]*context lost[^\n]*\n"));
-}
-
-finished doctor(const std::string& arguments) {
-  return run("doctor --backend host --timeout 60 " + arguments);
-}
-
-TEST(doctor_command, sets_what_is_claimed_beside_what_works) {
-  const finished done = doctor("--json --profile wsl2-blackwell,register-whole-fails");
-  ASSERT_EQ(done.status, 0) << done.errors;
-  const auto result = done.json();
-  EXPECT_EQ(result["simulated"], true);
-  EXPECT_EQ(result["platform"]["wsl2"], true);
-  EXPECT_TRUE(result["platform"]["process_device_bytes"].is_null());
-  EXPECT_EQ(result["hazards"][0]["name"], "wsl2_spill");
-  const auto& device = result["devices"][0];
-  EXPECT_EQ(device["architecture"], "sm_120");
-  for (const auto& [name, feature] : device["features"].items()) {
-    EXPECT_EQ(feature["claimed"], true) << name;
-    EXPECT_EQ(feature["works"], name != "rdma_pages") << name;
-  }
-  EXPECT_EQ(device["pool"]["mode"], "paged");
-  EXPECT_EQ(device["staging"]["rung"], "segmented");
-}
-
-TEST(doctor_command, fits_one_screen_and_fails_where_nothing_can_be_pinned) {
-  const finished done = doctor("--profile wsl2-no-vmm,pin-nothing");
-  EXPECT_EQ(done.status, 1);
-  EXPECT_LE(std::ranges::count(done.output, '\n'), 24);
-  EXPECT_THAT(done.output, HasSubstr("this process uses unknown"));
-  EXPECT_THAT(done.output, HasSubstr("pool       plain"));
-  EXPECT_THAT(done.output, HasSubstr("VMM is claimed and fails"));
-}
-
-TEST(doctor_command, does_not_blame_a_feature_for_a_lack_of_memory) {
-  const finished done = run("doctor --backend host --timeout 60 --json",
-                            "PAGEQUILT_CONF=faults.largest_allocation=1");
-  EXPECT_EQ(done.status, 1);
-  const auto device = done.json()["devices"][0];
-  EXPECT_TRUE(device["features"]["vmm"]["works"].is_null());
-  EXPECT_TRUE(device["pool"]["mode"].is_null());
-  EXPECT_EQ(device["staging"]["rung"], "whole");
-  EXPECT_THAT(done.output, ::testing::Not(HasSubstr("vmm_broken")));
-}
-
-TEST(doctor_command, says_why_each_gpu_backend_failed) {
-  const std::string no_gpu = "CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1";
-  const finished done = run("doctor --json", no_gpu);
-  EXPECT_EQ(done.status, 3);
-  EXPECT_EQ(done.json()["devices"], nlohmann::json::array());
-  EXPECT_TRUE(done.json()["platform"]["kernel_release"].is_string());
-  EXPECT_THAT(run("doctor", no_gpu).output,
-              ::testing::ContainsRegex("backend +cuda: .*backend +hip: "));
-  EXPECT_EQ(doctor("--device 1").status, 3);
-  EXPECT_EQ(doctor("--profile nonsense").status, 2);
-}
-
-TEST(doctor_command, outlasts_a_driver_that_hangs) {
-  const finished done =
-      run("doctor --backend host --timeout 1 --json", "PAGEQUILT_CONF=faults.hang_call=1");
-  EXPECT_EQ(done.status, 1);
-  EXPECT_THAT(done.json()["error"].get<std::string>(),
-              HasSubstr("still making the device's context"));
 }
 
 finished stage(const std::string& arguments) {

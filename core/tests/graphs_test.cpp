@@ -159,6 +159,7 @@ TEST_P(graphs, that_nobody_announced_get_a_pool_to_adopt) {
 }
 
 TEST_P(graphs, honour_work_on_a_block_between_two_captures) {
+  if (!gpu().has(PQ_CAP_DEVICE_EVENTS)) GTEST_SKIP() << "a fence would wait for the stall";
   const pool from = make_pool();
   graph_pool kept(from);
   const stream origin(gpu());

@@ -51,6 +51,7 @@ TEST_P(lifetime, destroying_does_not_unmap_under_a_stalled_stream) {
 }
 
 TEST_P(lifetime, destroying_a_plain_pool_does_not_wait_for_an_unrelated_stall) {
+  if (!gpu().has(PQ_CAP_DEVICE_EVENTS)) GTEST_SKIP() << "a fence would wait for the stall";
   const stream unrelated(gpu());
   std::optional<pool> owner(std::in_place, gpu(), pool_options("mode=plain,patience_ms=5"));
   buffer(*owner, kib, nullptr).reset();

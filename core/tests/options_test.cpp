@@ -5,12 +5,6 @@
 namespace pagequilt::test {
 namespace {
 
-/// Sets PAGEQUILT_CONF for a while.
-struct configuration {
-  explicit configuration(const char* text) { setenv("PAGEQUILT_CONF", text, 1); }
-  ~configuration() { unsetenv("PAGEQUILT_CONF"); }
-};
-
 TEST(sizes, are_read_as_people_type_them) {
   EXPECT_EQ(parse_size("4096"), 4096U);
   EXPECT_EQ(parse_size("0"), 0U);
@@ -67,7 +61,7 @@ TEST(options, that_are_wrong_are_named_and_change_nothing) {
 }
 
 TEST(options, come_from_the_environment_and_yield_to_the_program) {
-  const configuration set("backend=host,host.memory=1GiB,mode=plain,limit=64MiB");
+  const scoped_conf set("backend=host,host.memory=1GiB,mode=plain,limit=64MiB");
   const device chosen{backend()};
   EXPECT_EQ(chosen.info().total_bytes, gib);
   EXPECT_EQ(pool(chosen).mode(), PQ_MODE_PLAIN);
@@ -75,7 +69,7 @@ TEST(options, come_from_the_environment_and_yield_to_the_program) {
 }
 
 TEST(options, that_are_wrong_in_the_environment_say_so) {
-  const configuration set("limt=1G");
+  const scoped_conf set("limt=1G");
   EXPECT_THAT(failure_of([] { pool_options(); }).what(),
               HasSubstr("PAGEQUILT_CONF: unknown option 'limt'"));
 }

@@ -125,6 +125,7 @@ TEST_P(streams, a_recorded_stream_still_counts_once_detached) {
 }
 
 TEST_P(streams, a_stream_less_free_outlasts_work_on_any_stream) {
+  if (!gpu().has(PQ_CAP_DEVICE_EVENTS)) GTEST_SKIP() << "a fence would wait for the stall";
   const pool from = make_pool();
   const stream unknown_to_pool(gpu());
   for (const std::size_t bytes : {kib, 32 * mib}) {
@@ -142,6 +143,7 @@ TEST_P(streams, a_stream_less_free_outlasts_work_on_any_stream) {
 }
 
 TEST_P(streams, a_reused_handle_is_not_taken_for_the_old_stream) {
+  if (!gpu().has(PQ_CAP_STREAM_IDS)) GTEST_SKIP() << "the new stream is made to follow the old one";
   const pool from = make_pool("stream_waits=off");
   std::optional<stream> old(gpu());
   const stall held(*old);

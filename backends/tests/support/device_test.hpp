@@ -33,6 +33,21 @@ inline std::byte* at(void* base, std::size_t offset) {
   return static_cast<std::byte*>(base) + offset;
 }
 
+/// Adds to PAGEQUILT_CONF while it lives.
+class scoped_conf {
+ public:
+  explicit scoped_conf(const std::string& added) {
+    if (const char* found = std::getenv("PAGEQUILT_CONF")) before_ = found;
+    setenv("PAGEQUILT_CONF", (before_ + "," + added).c_str(), 1);
+  }
+  scoped_conf(const scoped_conf&) = delete;
+  scoped_conf& operator=(const scoped_conf&) = delete;
+  ~scoped_conf() { setenv("PAGEQUILT_CONF", before_.c_str(), 1); }
+
+ private:
+  std::string before_;
+};
+
 /// Holds a stream up until it is opened or destroyed.
 class stall {
  public:
@@ -142,4 +157,4 @@ inline std::string backend_name(const ::testing::TestParamInfo<const char*>& tes
 }  // namespace pagequilt::test
 
 #define PAGEQUILT_ON_EVERY_BACKEND(suite) \
-  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values("host", "cuda"), backend_name)
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values("host", "cuda", "hip"), backend_name)

@@ -52,7 +52,10 @@ enum {
   /** Results do not come from a real GPU, or its answers are altered. */
   PQ_CAP_SIMULATED = 1 << 8,
   /** Windows manages the device's memory, as under WSL2. */
-  PQ_CAP_WDDM = 1 << 9
+  PQ_CAP_WDDM = 1 << 9,
+  /** While a stream is being captured, using an event that was recorded on it earlier fails, and
+   * may break the capture. */
+  PQ_CAP_CAPTURE_HIDES_EVENTS = 1 << 10
 };
 
 enum { PQ_PAGE_RDMA = 1 << 0, PQ_PAGE_EXPORTABLE = 1 << 1 };

@@ -28,7 +28,7 @@ marker marker_store::take_on(int device) {
 bool marker_store::poll(std::deque<marker>& pending) {
   for (; !pending.empty(); pending.pop_front()) {
     const marker& oldest = pending.front();
-    if (failed(driver_.call_on(oldest.device, &table::event_query, oldest.event))) return false;
+    if (!driver_.event_finished(oldest.device, oldest.event)) return false;
     give(oldest);
   }
   return true;

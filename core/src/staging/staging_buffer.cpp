@@ -151,6 +151,10 @@ void staging_buffer::wait() {
   });
   const relaxed_capture relaxed(driver_);
   for (const marker& each : queued) {
+    if (driver_.events_hidden(each.device)) {
+      throw error(PQ_ERROR_CAPTURE,
+                  "on this backend, waiting for a buffer's copies would break the open capture");
+    }
     check(driver_.call_on(each.device, &table::event_synchronize, each.event));
   }
 }

@@ -89,10 +89,10 @@ TEST_P(pinned_pool, leaves_the_legacy_stream_alone_while_a_blocking_one_is_captu
 }
 
 TEST_P(pinned_pool, is_destroyed_without_waiting_for_an_unrelated_stall) {
+  if (!gpu().has(PQ_CAP_DEVICE_EVENTS)) GTEST_SKIP() << "a fence would wait for the stall";
   const stream unrelated(gpu());
-  setenv("PAGEQUILT_CONF", "patience_ms=5", 1);
+  const scoped_conf impatient("patience_ms=5");
   std::optional<host_pool> from(gpu());
-  unsetenv("PAGEQUILT_CONF");
   host_buffer(*from, kib).reset();
   stall held(unrelated);
   const auto destroyed = std::async(std::launch::async, [&] { from.reset(); });

@@ -53,9 +53,8 @@ TEST_P(transfer, goes_round_a_ring_with_seams_many_times) {
   const std::size_t bytes = 33 * mib + 5;
   const std::vector<char> large = some_bytes(bytes);
   const buffer far(pool(on), bytes, nullptr);
-  setenv("PAGEQUILT_CONF", "rungs=segmented,segment_size=512KiB", 1);
+  const scoped_conf seams("rungs=segmented,segment_size=512KiB");
   const transfer_engine engine(on, {sizeof(pq_transfer_options), 256 * kib, 8, PQ_FILE_AUTO});
-  unsetenv("PAGEQUILT_CONF");
   std::vector<char> received(bytes + 2);
   engine.to_device(far.data(), large.data(), bytes, nullptr);
   engine.from_device(&received[1], far.data(), bytes, nullptr);

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <tuple>
+#include <utility>
+
+#include "runtime.hpp"
+
+namespace pagequilt::hip {
+
+pq_status translate(hipError_t code);
+
+inline bool failed(const pq_result& result) { return result.status != PQ_SUCCESS; }
+
+/// The opened backend. Its calls leave the thread's device and last error as they found them, as
+/// far as HIP allows.
+class instance {
+ public:
+  instance(const runtime& api, int devices) : api_(api), devices_(devices) {}
+
+  [[nodiscard]] const runtime& api() const { return api_; }
+  [[nodiscard]] int device_count() const { return devices_; }
+
+  /// Runs `body`, which returns a hipError_t, on whatever device is current.
+  template <class Body>
+  pq_result run(const char* name, Body body) const {
+    const bool callers_error =
+        api_.errors_persist && api_.hipPeekAtLastError_.function() != hipSuccess;
+    const hipError_t code = body();
+    // Ours has replaced the caller's, which cannot be put back. Clearing it would hide that theirs
+    // failed at all.
+    if (code != hipSuccess && !callers_error) std::ignore = api_.hipGetLastError_.function();
+    return {code == hipSuccess ? PQ_SUCCESS : translate(code), code, name};
+  }
+
+  template <class Entry, class... Arguments>
+  pq_result call(Entry member, Arguments... arguments) const {
+    const auto& entry = api_.*member;
+    if (entry.function == nullptr) return {PQ_ERROR_UNSUPPORTED, hipErrorNotSupported, entry.name};
+    return run(entry.name, [&] { return entry.function(arguments...); });
+  }
+
+  template <class Entry, class... Arguments>
+  pq_result call_on(int device, Entry member, Arguments... arguments) const {
+    int current = 0;
+    if (auto got = call(&runtime::hipGetDevice_, &current); failed(got)) return got;
+    if (current == device) return call(member, arguments...);
+    if (auto set = call(&runtime::hipSetDevice_, device); failed(set)) return set;
+    const pq_result result = call(member, arguments...);
+    call(&runtime::hipSetDevice_, current);
+    return result;
+  }
+
+  /// Guards the two tables.
+  std::mutex mutex;
+  /// The whole of each reservation that was made wider to align it, by the address handed out.
+  std::map<void*, std::pair<void*, std::size_t>> widened;
+  /// The latest capture of each stream. AMD's runtime gives no id for one that has been broken.
+  std::map<hipStream_t, std::uint64_t> captures;
+
+ private:
+  runtime api_;
+  int devices_;
+};
+
+}  // namespace pagequilt::hip

@@ -1,0 +1,196 @@
+// HIP on AMD: libamdhip64, found at run time. Its release need not be that of the headers, so
+// whatever has changed between releases is chosen by the library's own version.
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+#include <vector>
+
+#include "runtime.hpp"
+
+namespace pagequilt::hip {
+namespace {
+
+constexpr int release(int major, int minor) { return major * 10'000'000 + minor * 100'000; }
+
+/// The fields that matter of hipDeviceProp_t as ROCm 5 lays it out, with room to spare.
+struct first_properties {
+  std::array<char, 256> name;
+  std::size_t total_bytes;
+  std::array<char, 132> skipped;
+  std::array<char, 256> architecture;
+  int integrated;
+  std::array<char, 2048> rest;
+};
+
+#if HIP_VERSION_MAJOR == 5
+static_assert(offsetof(first_properties, total_bytes) ==
+                  offsetof(hipDeviceProp_t, totalGlobalMem) &&
+              offsetof(first_properties, architecture) == offsetof(hipDeviceProp_t, gcnArchName) &&
+              offsetof(first_properties, integrated) == offsetof(hipDeviceProp_t, integrated));
+#endif
+#if HIP_VERSION >= 50'300'000
+static_assert(sizeof(page_properties) == sizeof(hipMemAllocationProp) &&
+              offsetof(page_properties, type) == offsetof(hipMemAllocationProp, type) &&
+              offsetof(page_properties, location) == offsetof(hipMemAllocationProp, location));
+#endif
+
+// Fails to compile if the headers declare a call otherwise than runtime.hpp does.
+#define PAGEQUILT_CHECK(call, ...) \
+  static_assert(sizeof(static_cast<hipError_t (*)(__VA_ARGS__)>(&::call)) != 0);
+PAGEQUILT_HIP_CALLS(PAGEQUILT_CHECK)
+#undef PAGEQUILT_CHECK
+
+/// PyTorch brings its own, under a name of its own. Streams mean nothing to a second copy.
+std::string library_in_process() {
+  std::string path;
+  dl_iterate_phdr(
+      [](dl_phdr_info* module, std::size_t, void* found) {
+        const std::string_view name = module->dlpi_name;
+        if (!name.substr(name.rfind('/') + 1).starts_with("libamdhip64")) return 0;
+        *static_cast<std::string*>(found) = name;
+        return 1;
+      },
+      &path);
+  return path;
+}
+
+std::vector<std::string> candidates() {
+  if (const std::string loaded = library_in_process(); !loaded.empty()) return {loaded};
+  const char* root = std::getenv("ROCM_PATH");
+  std::vector<std::string> paths;
+  for (const std::string& folder :
+       {std::string(), std::string(root != nullptr ? root : "/opt/rocm") + "/lib/"}) {
+    // ROCm 6.0 has a ".5" too, so the newest goes first.
+    for (const char* suffix : {".7", ".6", ".5", ""})
+      paths.push_back(folder + "libamdhip64.so" + suffix);
+  }
+  return paths;
+}
+
+void* open_library(std::string& path, std::string& reason) {
+  reason = "no HIP runtime is installed (no libamdhip64.so on the library path or in ROCM_PATH)";
+  for (const std::string& each : candidates()) {
+    if (void* library = dlopen(each.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)) {
+      path = each;
+      return library;
+    }
+    const std::string why = dlerror();
+    if (!why.starts_with(each + ": cannot open"))
+      reason = each + " is there but does not load (" + why + ")";
+  }
+  return nullptr;
+}
+
+template <class Function>
+bool resolve(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  return function != nullptr;
+}
+
+/// Returns the name of a call that is missing, or null.
+const char* resolve_all(void* library, runtime& api) {
+  const char* missing = nullptr;
+  const auto optional = [&](auto& entry) { return resolve(library, entry.name, entry.function); };
+  const auto required = [&](auto& entry) { missing = optional(entry) ? missing : entry.name; };
+#define PAGEQUILT_RESOLVE(call, ...) required(api.call##_);
+  PAGEQUILT_HIP_CALLS(PAGEQUILT_RESOLVE)
+#undef PAGEQUILT_RESOLVE
+  required(api.hipMemGetAllocationGranularity_);
+  required(api.hipMemCreate_);
+  optional(api.hipLaunchHostFunc_);
+  optional(api.hipStreamGetDevice_);
+  optional(api.hipStreamGetId_);
+  resolve(library, "hipGetStreamDeviceId", api.hipGetStreamDeviceId_);
+  const bool described =
+      resolve(library, "hipGetDevicePropertiesR0000", api.hipGetDeviceProperties_) ||
+      resolve(library, "hipGetDeviceProperties", api.hipGetDeviceProperties_);
+  return described ? missing : "hipGetDeviceProperties";
+}
+
+/// docs/hip.md gives the source of each.
+void note_differences(runtime& api) {
+  api.capabilities |= PQ_CAP_CAPTURE_HIDES_EVENTS;
+  // Before 6.2 the calls are there, and report success without doing the work.
+  if (api.version >= release(6, 2)) api.capabilities |= PQ_CAP_VMM | PQ_CAP_EXPORTABLE_PAGES;
+  if (api.version >= release(7, 1) && api.hipStreamGetId_.function != nullptr)
+    api.capabilities |= PQ_CAP_STREAM_IDS;
+  api.errors_persist = api.version >= release(7, 0);
+  api.aligns_reservations = false;
+  api.detects_overlapping_pins = false;
+  api.imports_by_address = api.version < release(7, 1);
+  api.ipc_open_flags = api.version >= release(6, 0) ? 1 : 0;
+}
+
+}  // namespace
+
+std::optional<runtime> load_runtime(std::string& reason) {
+  std::string path;
+  void* library = open_library(path, reason);
+  if (library == nullptr) return std::nullopt;
+  runtime api;
+  hipError_t (*get_version)(int*) = nullptr;
+  if (!resolve(library, "hipRuntimeGetVersion", get_version) ||
+      get_version(&api.version) != hipSuccess || api.version == 0) {
+    reason = path + " is a stub, not a HIP runtime; take it off the library path";
+    return std::nullopt;
+  }
+  if (api.version < release(5, 2) || api.version >= release(8, 0)) {
+    reason = path + " is HIP " + std::to_string(api.version / release(1, 0)) + "." +
+             std::to_string(api.version % release(1, 0) / release(0, 1)) +
+             ", and this backend serves 5.2 to 7; update " +
+             (api.version < release(5, 2) ? "ROCm" : "pagequilt");
+    return std::nullopt;
+  }
+  if (const char* missing = resolve_all(library, api)) {
+    reason = path + " lacks " + missing;
+    return std::nullopt;
+  }
+  note_differences(api);
+  if (dlsym(library, "pq_stand_in") != nullptr) api.capabilities |= PQ_CAP_SIMULATED;
+  reason.clear();
+  return api;
+}
+
+std::string explain_no_device(hipError_t code) {
+  // ROCm 5 says "invalid device" where there is none.
+  if (code != hipSuccess && code != hipErrorNoDevice && code != hipErrorInvalidDevice) {
+    return "hipGetDeviceCount failed with code " + std::to_string(code);
+  }
+  const std::string none = "the HIP runtime sees no device; ";
+  const bool hidden = std::getenv("HIP_VISIBLE_DEVICES") != nullptr ||
+                      std::getenv("CUDA_VISIBLE_DEVICES") != nullptr ||
+                      std::getenv("ROCR_VISIBLE_DEVICES") != nullptr;
+  if (!hidden && access("/dev/kfd", F_OK) != 0)
+    return none + "there is no /dev/kfd, so the amdgpu driver is not loaded or not passed in";
+  if (!hidden && access("/dev/kfd", R_OK | W_OK) != 0)
+    return none + "this user may not open /dev/kfd: join the group 'render'";
+  return none + "check rocminfo, and HIP_, CUDA_ and ROCR_VISIBLE_DEVICES";
+}
+
+hipError_t describe_device(const runtime& api, int device, pq_device_info& info) {
+  first_properties found{};
+  if (const hipError_t code = api.hipGetDeviceProperties_(&found, device); code != hipSuccess)
+    return code;
+  std::snprintf(info.name, sizeof info.name, "%.127s", found.name.data());
+  // "gfx942:sramecc+:xnack-"
+  std::sscanf(found.architecture.data(), "%31[^:]", info.architecture);
+  info.total_bytes = found.total_bytes;
+  info.capabilities = api.capabilities | (found.integrated != 0 ? PQ_CAP_INTEGRATED : 0);
+  return hipSuccess;
+}
+
+page_properties properties_of_page(int device, std::uint32_t flags) {
+  const bool exportable = (flags & PQ_PAGE_EXPORTABLE) != 0;
+  return {hipMemAllocationTypePinned,
+          exportable ? hipMemHandleTypePosixFileDescriptor : hipMemHandleTypeNone,
+          {hipMemLocationTypeDevice, device},
+          nullptr,
+          0};
+}
+
+}  // namespace pagequilt::hip

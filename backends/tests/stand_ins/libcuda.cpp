@@ -1,0 +1,270 @@
+// Stands in for libcuda.so.1, so that the CUDA backend's own code runs without a GPU.
+// STAND_IN_VERSION sets the driver's version; 0 makes it the toolkit's stub.
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <type_traits>
+
+#include "../../cuda/driver_api.hpp"
+#include "machine.hpp"
+
+namespace pagequilt::stand_in {
+namespace {
+
+using cuda::driver_api;
+
+/// A context is its device's number plus one.
+thread_local struct {
+  std::array<CUcontext, 8> stack;
+  std::size_t depth;
+} contexts;  // Trivially destructible, for calls from exit handlers.
+
+CUcontext current() {
+  return contexts.depth != 0 ? contexts.stack.at(contexts.depth - 1) : nullptr;
+}
+
+CUcontext context_of(int device) { return reinterpret_cast<CUcontext>(std::intptr_t{device} + 1); }
+int device_of(CUcontext context) {
+  return static_cast<int>(reinterpret_cast<std::intptr_t>(context)) - 1;
+}
+void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+int devices() { return visible_devices(std::getenv("CUDA_VISIBLE_DEVICES")); }
+int version() { return setting("STAND_IN_VERSION", 12080); }
+
+template <class Entry, class... Arguments>
+CUresult in_context(Entry entry, Arguments... arguments) {
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return static_cast<CUresult>(host(device_of(current()), entry, arguments...));
+}
+
+template <class Value>
+CUresult give(Value* to, std::type_identity_t<Value> value) {
+  *to = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult give_text(char* to, int size, const char* text) {
+  std::snprintf(to, size, "%s", text);
+  return CUDA_SUCCESS;
+}
+
+/// For a call whose arguments the table takes as they are.
+template <auto Entry, class... Arguments>
+void same(cuda::entry_point<CUresult (*)(Arguments...)>& entry) {
+  entry.function = [](Arguments... arguments) { return in_context(Entry, arguments...); };
+}
+
+void add_devices(driver_api& a) {
+  a.cuInit_.function = [](unsigned) {
+    return devices() != 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+  };
+  a.cuDeviceGetCount_.function = [](int* count) { return give(count, devices()); };
+  a.cuDeviceGetName_.function = [](char* to, int size, CUdevice) {
+    return give_text(to, size, "CUDA stand-in");
+  };
+  a.cuDeviceGetPCIBusId_.function = [](char* to, int size, CUdevice) {
+    return give_text(to, size, "");
+  };
+  a.cuDeviceGetAttribute_.function = [](int* value, CUdevice_attribute asked, CUdevice) {
+    return give(value, asked == CU_DEVICE_ATTRIBUTE_INTEGRATED ? 0 : 1);
+  };
+  a.cuDeviceTotalMem_.function = [](size_t* bytes, CUdevice device) {
+    return give(bytes, info_of(device).total_bytes);
+  };
+  a.cuDeviceCanAccessPeer_.function = [](int* can, CUdevice one, CUdevice other) {
+    return give(can, one != other ? 1 : 0);
+  };
+  a.cuDevicePrimaryCtxRetain_.function = [](CUcontext* to, CUdevice device) {
+    return give(to, context_of(device));
+  };
+  a.cuDevicePrimaryCtxRelease_.function = [](CUdevice) { return CUDA_SUCCESS; };
+  a.cuCtxGetCurrent_.function = [](CUcontext* to) { return give(to, current()); };
+  a.cuCtxPushCurrent_.function = [](CUcontext context) {
+    return give(&contexts.stack.at(contexts.depth++), context);
+  };
+  a.cuCtxPopCurrent_.function = [](CUcontext* to) {
+    return give(to, contexts.stack.at(--contexts.depth));
+  };
+  a.cuCtxGetDevice_.function = [](CUdevice* to) { return give(to, device_of(current())); };
+  a.cuCtxEnablePeerAccess_.function = [](CUcontext owner, unsigned) {
+    return static_cast<CUresult>(host(device_of(owner), &table::peer_enable, device_of(current())));
+  };
+  same<&table::device_synchronize>(a.cuCtxSynchronize_);
+  same<&table::memory_info>(a.cuMemGetInfo_);
+}
+
+void add_memory(driver_api& a) {
+  a.cuMemAlloc_.function = [](CUdeviceptr* to, size_t bytes) {
+    return in_context(&table::memory_allocate, bytes, as<void*>(to));
+  };
+  a.cuMemFree_.function = [](CUdeviceptr at) {
+    return in_context(&table::memory_free, pointer(at));
+  };
+  a.cuMemGetAllocationGranularity_.function = [](size_t* bytes, const CUmemAllocationProp*, auto) {
+    return in_context(&table::page_granularity, 0U, bytes);
+  };
+  a.cuMemAddressReserve_.function = [](CUdeviceptr* to, size_t bytes, size_t alignment, auto,
+                                       auto) {
+    return in_context(&table::range_reserve, bytes, alignment, as<void*>(to));
+  };
+  a.cuMemAddressFree_.function = [](CUdeviceptr at, size_t bytes) {
+    return in_context(&table::range_free, pointer(at), bytes);
+  };
+  a.cuMemCreate_.function = [](auto* page, size_t bytes, const CUmemAllocationProp* wanted, auto) {
+    const unsigned flags = wanted->requestedHandleTypes != 0 ? PQ_PAGE_EXPORTABLE : 0;
+    return static_cast<CUresult>(
+        host(wanted->location.id, &table::page_create, bytes, flags, as<pq_page>(page)));
+  };
+  same<&table::page_release>(a.cuMemRelease_);
+  a.cuMemMap_.function = [](CUdeviceptr at, size_t bytes, size_t, auto page, auto) {
+    return in_context(&table::page_map, pointer(at), bytes, page);
+  };
+  a.cuMemUnmap_.function = [](CUdeviceptr at, size_t bytes) {
+    return in_context(&table::page_unmap, pointer(at), bytes);
+  };
+  a.cuMemSetAccess_.function = [](CUdeviceptr at, size_t bytes, const CUmemAccessDesc* to, size_t) {
+    return in_context(&table::set_access, pointer(at), bytes, to->location.id);
+  };
+  a.cuMemExportToShareableHandle_.function = [](void* to, auto page, auto, auto) {
+    return in_context(&table::page_export, page, static_cast<int*>(to));
+  };
+  a.cuMemImportFromShareableHandle_.function = [](auto* page, void* from, auto) {
+    return in_context(&table::page_import, static_cast<int>(reinterpret_cast<std::intptr_t>(from)),
+                      as<pq_page>(page));
+  };
+  a.cuIpcGetMemHandle_.function = [](CUipcMemHandle* to, CUdeviceptr at) {
+    return in_context(&table::ipc_export, pointer(at), as<pq_ipc_handle>(to));
+  };
+  a.cuIpcOpenMemHandle_.function = [](CUdeviceptr* to, CUipcMemHandle handle, unsigned) {
+    return in_context(&table::ipc_open, as<pq_ipc_handle>(&handle), as<void*>(to));
+  };
+  a.cuIpcCloseMemHandle_.function = [](CUdeviceptr at) {
+    return in_context(&table::ipc_close, pointer(at));
+  };
+}
+
+void add_host_memory(driver_api& a) {
+  a.cuMemHostRegister_.function = [](void* at, size_t bytes, unsigned flags) {
+    return in_context(&table::host_register, at, bytes,
+                      (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0 ? 1U : 0U);
+  };
+  same<&table::host_unregister>(a.cuMemHostUnregister_);
+  a.cuMemHostAlloc_.function = [](void** to, size_t bytes, unsigned) {
+    return in_context(&table::host_allocate, bytes, to);
+  };
+  same<&table::host_free>(a.cuMemFreeHost_);
+  a.cuMemHostGetDevicePointer_.function = [](CUdeviceptr* to, void* at, unsigned) {
+    return in_context(&table::host_device_pointer, at, as<void*>(to));
+  };
+  a.cuPointerGetAttributes_.function = [](unsigned, CUpointer_attribute*, void** answers,
+                                          CUdeviceptr at) {
+    void* unused = nullptr;
+    const bool pinned =
+        in_context(&table::host_device_pointer, pointer(at), &unused) == CUDA_SUCCESS;
+    return give(static_cast<unsigned*>(answers[0]), pinned ? CU_MEMORYTYPE_HOST : 0);
+  };
+}
+
+void add_streams(driver_api& a) {
+  a.cuMemcpyAsync_.function = [](CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream on) {
+    return in_context(&table::copy, pointer(to), pointer(from), bytes, on);
+  };
+  a.cuMemsetD8Async_.function = [](CUdeviceptr to, unsigned char value, size_t bytes, CUstream on) {
+    return in_context(&table::fill, pointer(to), value, bytes, on);
+  };
+  a.cuStreamCreate_.function = [](CUstream* to, unsigned flags) {
+    return in_context(&table::stream_create, flags == CU_STREAM_DEFAULT ? 1U : 0U,
+                      as<pq_stream>(to));
+  };
+  same<&table::stream_destroy>(a.cuStreamDestroy_);
+  same<&table::stream_synchronize>(a.cuStreamSynchronize_);
+  same<&table::stream_call>(a.cuLaunchHostFunc_);
+  a.cuStreamGetId_.function = [](CUstream of, unsigned long long* id) {
+    return in_context(&table::stream_id, of, as<uint64_t>(id));
+  };
+  a.cuStreamGetCtx_.function = [](CUstream of, CUcontext* to) {
+    int device = 0;
+    const CUresult result = in_context(&table::stream_device, of, &device);
+    *to = context_of(device);
+    return result;
+  };
+  a.cuStreamWaitEvent_.function = [](CUstream waiter, CUevent event, unsigned) {
+    return in_context(&table::stream_wait, waiter, event);
+  };
+  a.cuEventCreate_.function = [](CUevent* to, unsigned) {
+    return in_context(&table::event_create, as<pq_event>(to));
+  };
+  same<&table::event_destroy>(a.cuEventDestroy_);
+  same<&table::event_record>(a.cuEventRecord_);
+  same<&table::event_query>(a.cuEventQuery_);
+  same<&table::event_synchronize>(a.cuEventSynchronize_);
+  a.cuCtxRecordEvent_.function = [](CUcontext, CUevent event) {
+    return in_context(&table::event_record_device, event);
+  };
+}
+
+void add_capture(driver_api& a) {
+  a.cuStreamGetCaptureInfo_.function = [](CUstream of, CUstreamCaptureStatus* to, cuuint64_t* id,
+                                          auto, auto, auto) {
+    pq_capture_state state = PQ_CAPTURE_NONE;
+    const CUresult result = in_context(&table::capture_state, of, &state, id);
+    *to = state == PQ_CAPTURE_ACTIVE ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                     : CU_STREAM_CAPTURE_STATUS_NONE;
+    return state == PQ_CAPTURE_BLOCKED ? CUDA_ERROR_STREAM_CAPTURE_IMPLICIT : result;
+  };
+  a.cuThreadExchangeStreamCaptureMode_.function = [](CUstreamCaptureMode* mode) {
+    auto swapped = static_cast<pq_capture_mode>(*mode);
+    const CUresult result = in_context(&table::capture_mode_exchange, &swapped);
+    *mode = static_cast<CUstreamCaptureMode>(swapped);
+    return result;
+  };
+  a.cuStreamBeginCapture_.function = [](CUstream on, CUstreamCaptureMode mode) {
+    return in_context(&table::capture_begin, on, static_cast<pq_capture_mode>(mode));
+  };
+  a.cuStreamEndCapture_.function = [](CUstream on, CUgraph* to) {
+    return in_context(&table::capture_end, on, as<pq_graph>(to));
+  };
+  // The host backend has one object for a graph and its instance.
+  a.cuGraphInstantiateWithFlags_.function = [](CUgraphExec* to, CUgraph graph, auto) {
+    return give(to, reinterpret_cast<CUgraphExec>(graph));
+  };
+  a.cuGraphDestroy_.function = [](CUgraph) { return CUDA_SUCCESS; };
+  same<&table::graph_launch>(a.cuGraphLaunch_);
+  same<&table::graph_destroy>(a.cuGraphExecDestroy_);
+}
+
+void* find(std::string_view name) {
+  driver_api a;
+  for (const auto add : {add_devices, add_memory, add_host_memory, add_streams, add_capture})
+    add(a);
+  void* found = nullptr;
+  const auto offer = [&](const auto& entry, int since) {
+    if (name == entry.name && version() >= since) found = reinterpret_cast<void*>(entry.function);
+  };
+#define PAGEQUILT_OFFER(call, since) offer(a.call##_, since);
+  PAGEQUILT_CUDA_CALLS(PAGEQUILT_OFFER)
+#undef PAGEQUILT_OFFER
+  offer(a.cuCtxRecordEvent_, 12050);
+  return found;
+}
+
+}  // namespace
+}  // namespace pagequilt::stand_in
+
+extern "C" {
+
+/// Tells the backend to label its results simulated.
+PQ_EXPORT void pq_stand_in() {}
+
+PQ_EXPORT CUresult cuDriverGetVersion(int* version) {
+  *version = pagequilt::stand_in::version();
+  return *version != 0 ? CUDA_SUCCESS : CUDA_ERROR_STUB_LIBRARY;
+}
+
+PQ_EXPORT CUresult cuGetProcAddress_v2(const char* name, void** function, int /*version*/,
+                                       cuuint64_t /*flags*/,
+                                       CUdriverProcAddressQueryResult* /*status*/) {
+  *function = pagequilt::stand_in::find(name);
+  return CUDA_SUCCESS;
+}
+}
