@@ -18,7 +18,7 @@ namespace pagequilt::core {
 /// stages: the CPU's, on any thread, and the device's. Only the leading thread calls the driver.
 ///
 /// Many threads work on neighbouring small cells, and the device copies a run of them at once. So
-/// its copies are long, which the link needs, while the ring is small enough to stay in cache.
+/// its copies are long, which the link needs, while the ring stays small.
 class conveyor {
  public:
   /// The CPU's stage. Towards the device it puts the chunk somewhere in the cell, and says where.

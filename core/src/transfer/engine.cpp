@@ -19,7 +19,8 @@
 namespace pagequilt::core {
 namespace {
 
-constexpr std::size_t default_slot_bytes = mib;
+/// A ring that fits the threads' own caches stays there, and the device writes to it at half speed.
+constexpr std::size_t default_slot_bytes = 2 * mib;
 /// Up to these, a copy is left to the driver's own staging: waking threads has a fixed cost.
 constexpr std::size_t largest_direct_upload = 6 * mib;
 constexpr std::size_t largest_direct_download = 2 * mib;
