@@ -1,7 +1,7 @@
 add_library(pagequilt_hip_headers INTERFACE)
 target_include_directories(pagequilt_hip_headers SYSTEM INTERFACE "${PAGEQUILT_HIP_INCLUDE_DIR}")
 
-add_library(pagequilt_hip MODULE hip_backend.cpp instance.cpp)
+add_library(pagequilt_hip MODULE hip_backend.cpp instance.cpp memory.cpp streams.cpp)
 target_link_libraries(pagequilt_hip PRIVATE pagequilt_headers pagequilt_hip_headers ${CMAKE_DL_LIBS})
 target_link_options(pagequilt_hip PRIVATE LINKER:--no-undefined)
 set_target_properties(pagequilt_hip PROPERTIES

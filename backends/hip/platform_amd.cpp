@@ -114,7 +114,8 @@ const char* resolve_all(void* library, runtime& api) {
 
 /// docs/hip.md gives the source of each.
 void note_differences(runtime& api) {
-  api.capabilities |= PQ_CAP_CAPTURE_HIDES_EVENTS;
+  api.capabilities |= PQ_CAP_CAPTURE_HIDES_EVENTS | PQ_CAP_CAPTURE_SPANS_DEVICES;
+  api.checks_events_stream = api.version < release(7, 0);
   // Before 6.2 the calls are there, and report success without doing the work.
   if (api.version >= release(6, 2)) api.capabilities |= PQ_CAP_VMM | PQ_CAP_EXPORTABLE_PAGES;
   if (api.version >= release(7, 1) && api.hipStreamGetId_.function != nullptr)

@@ -108,6 +108,8 @@ struct runtime {
   std::uint64_t capabilities = PQ_CAP_LEGACY_IPC;
   /// A failure stays in the thread's last error until that is read.
   bool errors_persist = true;
+  /// An event's stream may have begun a capture since, and can safely be asked even if it is gone.
+  bool checks_events_stream = false;
   bool aligns_reservations = true;
   bool detects_overlapping_pins = true;
   /// An import takes the descriptor's address, and not its value.

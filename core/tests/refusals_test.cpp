@@ -105,6 +105,14 @@ TEST(refusal, of_plain_memory_gives_pages_that_have_failed_another_chance) {
   EXPECT_NE(buffer(from, 2 * gib, nullptr).data(), nullptr);
 }
 
+TEST(refusal, of_a_segment_is_tried_again_once_idle_memory_has_gone) {
+  const device on(backend("host", "faults.most_held=320MiB"));
+  const pool from(on, pool_options("mode=plain"));
+  buffer(from, 100 * mib, nullptr).reset();
+  const buffer large(from, 300 * mib, nullptr);
+  EXPECT_EQ(from.stats().held_bytes, 300 * mib);
+}
+
 TEST(refusal, in_the_probe_is_not_taken_for_broken_vmm) {
   using pages = refuser<&table::page_create>;
   const device on = pages::open(0, "");

@@ -90,5 +90,37 @@ TEST(hip, touches_no_event_of_a_stream_that_is_being_captured) {
   from.free(elsewhere, other.get());
 }
 
+TEST(hip, spares_an_unannounced_capture_where_the_runtime_lets_it_look) {
+  if (errors_persist()) GTEST_SKIP() << "ROCm 7 may crash if asked about a destroyed stream";
+  const device on(backend("hip"));
+  const pool from(on);
+  const stream origin(on);
+  const stream other(on);
+  buffer(from, 64 * mib, origin.get()).reset();
+  on.call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
+  const buffer elsewhere(from, 256 * mib, other.get());
+  pq_graph graph = nullptr;
+  EXPECT_EQ(on.try_call(&table::capture_end, origin.get(), &graph).vendor_code, 0);
+  on.try_call(&table::graph_destroy, graph);
+}
+
+TEST(hip, a_capture_on_one_device_holds_back_fences_on_all_and_no_finished_staging_buffer) {
+  const backend hip("hip");
+  const device first(hip, 0);
+  const pool from(first);
+  buffer(from, 64 * mib, no_stream).reset();
+  staging_buffer staged(first, mib);
+  const buffer block(pool(first), mib, nullptr);
+  staged.to_device(block.data(), 0, mib, nullptr);
+  staged.wait();
+
+  const stream origin(device(hip, 1));
+  graph_pool kept{pool(origin.device())};
+  const graph_pool::capture announced(kept, origin.get());
+  from.trim();
+  EXPECT_EQ(from.stats().held_bytes, 64 * mib);
+  EXPECT_NO_THROW(staged.reset());
+}
+
 }  // namespace
 }  // namespace pagequilt::test

@@ -55,7 +55,9 @@ enum {
   PQ_CAP_WDDM = 1 << 9,
   /** While a stream is being captured, using an event that was recorded on it earlier fails, and
    * may break the capture. */
-  PQ_CAP_CAPTURE_HIDES_EVENTS = 1 << 10
+  PQ_CAP_CAPTURE_HIDES_EVENTS = 1 << 10,
+  /** device_synchronize breaks the captures of every device. */
+  PQ_CAP_CAPTURE_SPANS_DEVICES = 1 << 11
 };
 
 enum { PQ_PAGE_RDMA = 1 << 0, PQ_PAGE_EXPORTABLE = 1 << 1 };
@@ -153,7 +155,7 @@ typedef struct pq_backend_table {
   pq_result (*page_release)(pq_driver*, int device, pq_page page);
   /** Maps the whole page at an unmapped address. No device has access yet. */
   pq_result (*page_map)(pq_driver*, int device, void* address, size_t bytes, pq_page page);
-  /** Undoes one page_map. Does not wait for work that uses the address. */
+  /** Undoes one page_map. Need not wait for work that uses the address. */
   pq_result (*page_unmap)(pq_driver*, int device, void* address, size_t bytes);
   /** Lets `accessor` read and write one or more adjacent, whole mappings. */
   pq_result (*set_access)(pq_driver*, int device, void* address, size_t bytes, int accessor);

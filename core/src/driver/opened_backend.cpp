@@ -143,10 +143,15 @@ std::shared_ptr<opened_backend> opened_backend::open(const config& options) {
   throw unavailable("no GPU backend is usable. " + reasons);
 }
 
-pq_device_info opened_backend::device_info(int device) const {
+int opened_backend::device_count() const {
   process_.require_same_process();
   int count = 0;
   check(table_.device_count(instance_, &count));
+  return count;
+}
+
+pq_device_info opened_backend::device_info(int device) const {
+  const int count = device_count();
   if (device < 0 || device >= count) {
     throw unavailable("there is no device " + std::to_string(device) + ": the " + table_.name +
                       " backend has " + std::to_string(count) + ", numbered from 0");

@@ -26,6 +26,7 @@ class opened_backend {
 
   [[nodiscard]] const pq_backend_table& table() const { return table_; }
   [[nodiscard]] pq_driver* instance() const { return instance_; }
+  [[nodiscard]] int device_count() const;
   /// Throws PQ_ERROR_UNAVAILABLE if there is no such device.
   [[nodiscard]] pq_device_info device_info(int device) const;
   /// Of all staging memory. On an integrated GPU it comes out of the same RAM as the pools.

@@ -74,9 +74,10 @@ void device_memory::note_refusal(demand& asked, std::size_t which) {
   // A refused segment says little of how much is missing. All that is idle goes at once, so that
   // the driver is not asked again after each piece.
   std::uint64_t released = 0;
-  for (std::size_t each = 0; each < areas_.size(); ++each)
+  for (std::size_t each = 0; !asked.emptied && each < areas_.size(); ++each)
     released += areas_[each].release(UINT64_MAX);
   if (released != 0) {
+    asked.emptied = true;
     asked.tried |= PQ_TRIED_RELEASING;
     return;
   }
@@ -161,6 +162,7 @@ std::optional<span> device_memory::grow(demand& asked, std::size_t which, std::u
     if (where->new_bytes > allowed.growth) return std::nullopt;
     const std::uint64_t held = context_.held;
     if (auto claimed = claim(asked, which, *where, allowed)) return claimed;
+    if (has_to_free()) return std::nullopt;
     if (ceiling(asked, which) >= most && context_.held >= held) return std::nullopt;
   }
 }
@@ -230,7 +232,9 @@ std::optional<span> device_memory::obtain(demand& asked, std::uint64_t peak_live
   const readiness accepts = may_wait ? readiness::after_wait : readiness::now;
   if (may_wait) {
     asked.tried |= PQ_TRIED_STREAM_WAITS;
-    if (auto found = within(asked, home, target, accepts)) return found;
+    if (auto found = within(asked, home, target, accepts);
+        found || (asked.refused && has_to_free()))
+      return found;
   }
   if (asked.within_slack) return std::nullopt;
 

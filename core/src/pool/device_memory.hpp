@@ -28,6 +28,8 @@ struct demand {
   bool within_slack = false;
   bool fenced = false;
   bool begun = false;
+  /// All idle memory has been released for it once.
+  bool emptied = false;
   /// The most that the device has room for the pool to hold.
   std::uint64_t device_ceiling = UINT64_MAX;
   /// For each area: the most that the driver may let the pool hold.

@@ -1,5 +1,6 @@
 #include "pool/pool.hpp"
 
+#include <numeric>
 #include <utility>
 
 #include "support/invariant.hpp"
@@ -59,8 +60,12 @@ pq_graph_pool pool::create_graph_pool() {
 
 void pool::begin_capture(pq_graph_pool graph, pq_stream stream) {
   guard held = enter();
-  const auto devices =
-      graphs_.begin_capture(graph, explicit_handle(stream), memory_.context().accessors);
+  std::vector<int> affected = memory_.context().accessors;
+  if (driver_.has(PQ_CAP_CAPTURE_SPANS_DEVICES)) {
+    affected.resize(driver_.backend().device_count());
+    std::iota(affected.begin(), affected.end(), 0);
+  }
+  const auto devices = graphs_.begin_capture(graph, explicit_handle(stream), std::move(affected));
   held.unlock();
   for (const int device : devices) announced_capture::outwait_device_wide_calls(device);
 }

@@ -125,14 +125,11 @@ dependency stream_order::mark_or_defer(timeline& line) {
   return record_unasked(line) ? dependency{&line, line.recorded} : line.defer();
 }
 
-bool stream_order::events_hidden(int device) const {
-  // The pool may know of a capture that was never announced.
-  return driver_.events_hidden(device) ||
-         (capture_open_ && driver_.has(PQ_CAP_CAPTURE_HIDES_EVENTS));
-}
-
 bool stream_order::can_wait(const timeline& user) {
-  if (events_hidden(user.device) || events_hidden(driver_.device())) return false;
+  // The pool may also know of a capture that was never announced.
+  if (driver_.events_hidden(user.device) ||
+      (capture_open_ && driver_.has(PQ_CAP_CAPTURE_HIDES_EVENTS)))
+    return false;
   return !may_break_capture(user) && (user.type != kind::attached || !capturing(user));
 }
 
@@ -156,7 +153,7 @@ void stream_order::continue_timeline(timeline& line) {
 }
 
 bool stream_order::event_finished(const timeline& line, const timeline::mark& mark) {
-  return !events_hidden(line.device) && driver_.event_finished(line.device, mark.event);
+  return driver_.event_finished(line.device, mark.event);
 }
 
 void stream_order::poll(timeline& line) {
@@ -205,7 +202,7 @@ bool stream_order::all_finished() const { return std::ranges::all_of(timelines_,
 
 bool stream_order::may_finish_more() const {
   return std::ranges::any_of(timelines_, [&](const timeline& line) {
-    return (!line.marks.empty() && !events_hidden(line.device)) ||
+    return (!line.marks.empty() && !driver_.events_hidden(line.device)) ||
            (line.uncovered() && recordable(line));
   });
 }

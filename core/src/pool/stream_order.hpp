@@ -73,7 +73,6 @@ class stream_order {
   bool record_unasked(timeline& line);
   bool capturing(const timeline& line);
   bool may_break_capture(const timeline& line);
-  [[nodiscard]] bool events_hidden(int device) const;
   bool event_finished(const timeline& line, const timeline::mark& mark);
   void poll(timeline& line);
 

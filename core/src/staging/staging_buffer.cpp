@@ -145,17 +145,17 @@ void staging_buffer::wait() {
   const std::deque<marker> queued = copies_;
   ++waiters_;
   lock.unlock();
+  std::size_t finished = 0;
   const on_exit leave([&] {
     lock.lock();
-    --waiters_;
+    // While anyone waits, markers only join at the back.
+    if (--waiters_ != 0) return;
+    for (; finished != 0; --finished, copies_.pop_front()) markers_.give(copies_.front());
   });
   const relaxed_capture relaxed(driver_);
   for (const marker& each : queued) {
-    if (driver_.events_hidden(each.device)) {
-      throw error(PQ_ERROR_CAPTURE,
-                  "on this backend, waiting for a buffer's copies would break the open capture");
-    }
     check(driver_.call_on(each.device, &table::event_synchronize, each.event));
+    ++finished;
   }
 }
 
