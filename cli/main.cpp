@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <span>
@@ -63,7 +64,8 @@ void add_doctor(CLI::App& app, common_flags& common, doctor_flags& flags, outcom
                   "Give up on the driver after this (default: 4.5)")
       ->type_name("SECONDS");
   command.callback([&] {
-    if (!(flags.timeout_seconds > 0 && flags.timeout_seconds <= 3600)) {
+    if (std::isnan(flags.timeout_seconds) || flags.timeout_seconds <= 0 ||
+        flags.timeout_seconds > 3600) {
       throw bad_input("--timeout must be above 0 and at most 3600 seconds");
     }
     run_doctor(common, flags, result);

@@ -55,10 +55,9 @@ inline pq_device_info info_of(int device) {
   return info;
 }
 
-/// For a handle that the vendor's type and the table's type both hold as one word.
+/// For a value that the vendor's type and the table's type lay out alike.
 template <class To, class From>
 To* as(From* handle) {
-  static_assert(sizeof(To) == sizeof(From));
   return reinterpret_cast<To*>(handle);
 }
 

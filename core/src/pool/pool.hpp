@@ -124,6 +124,8 @@ class pool {
   void release_idle(guard& held, std::uint64_t keep);
   /// Unlocks to free the segments that an area has given up. Returns the last failure, if any.
   pq_result free_segments(guard& held);
+  /// The same for a request, which fails if that does.
+  void free_segments_for(guard& held, demand& asked, std::size_t bytes);
   /// Gives back all that it can within its patience.
   void drain(guard& held) noexcept;
   void drain_once(guard& held, std::chrono::steady_clock::time_point deadline) noexcept;

@@ -103,6 +103,15 @@ bool pool::call_pressure_callback(guard& held, std::size_t bytes) {
   return callback(context, bytes) != 0;
 }
 
+void pool::free_segments_for(guard& held, demand& asked, std::size_t bytes) {
+  const pq_result freeing = free_segments(held);
+  // With no vendor code, a capture has just been announced, and the next try will see that.
+  const bool postponed = freeing.status == PQ_ERROR_CAPTURE && freeing.vendor_code == 0;
+  if (!failed(freeing) || postponed) return;
+  asked.refused = refusal{freeing, 0};
+  give_up(describe_shortage(asked, bytes));
+}
+
 void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream) {
   check_request(bytes, alignment);
   guard held = enter();
@@ -122,12 +131,8 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
       return made;
     }
     if (memory_.has_to_free()) {
-      const pq_result freeing = free_segments(held);
-      // With no vendor code, a capture has just been announced, and the next try will see that.
-      const bool postponed = freeing.status == PQ_ERROR_CAPTURE && freeing.vendor_code == 0;
-      if (!failed(freeing) || postponed) continue;
-      asked.refused = refusal{freeing, 0};
-      give_up(describe_shortage(asked, bytes));
+      free_segments_for(held, asked, bytes);
+      continue;
     }
     if (!std::exchange(asked.fenced, true) && (fence(held) || asked.within_slack)) continue;
     shortage facts = describe_shortage(asked, bytes);
