@@ -20,14 +20,6 @@ if(PAGEQUILT_SANITIZE)
   add_link_options(-fsanitize=${PAGEQUILT_SANITIZE})
 endif()
 
-# For the sanitizer builds only: clang-tidy, which reads the release build's flags,
-# cannot read GCC's precompiled headers.
-function(pagequilt_precompile target)
-  if(PAGEQUILT_SANITIZE)
-    target_precompile_headers(${target} PRIVATE ${ARGN})
-  endif()
-endfunction()
-
 find_package(Threads REQUIRED)
 
 # The public headers alone, for backends, which do not link the library.

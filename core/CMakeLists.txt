@@ -60,8 +60,6 @@ target_include_directories(pagequilt_core PUBLIC src)
 target_link_libraries(pagequilt_core PUBLIC pagequilt_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(pagequilt_core PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(pagequilt_core PRIVATE PAGEQUILT_VERSION="${PROJECT_VERSION}")
-pagequilt_precompile(pagequilt_core <algorithm> <chrono> <deque> <functional> <map> <memory> <mutex>
-                     <optional> <string> <thread> <unordered_map> <vector>)
 
 set(library_objects $<TARGET_OBJECTS:pagequilt_core> $<TARGET_OBJECTS:pagequilt_host>
                     $<TARGET_OBJECTS:pagequilt_faults>)

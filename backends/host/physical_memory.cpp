@@ -14,7 +14,7 @@ file::file() : descriptor_(memfd_create("pagequilt-host", MFD_CLOEXEC)) {
 
 file::file(int descriptor) : descriptor_(descriptor) { require(descriptor_ >= 0); }
 
-file::~file() { close(descriptor_); }
+file::~file() { ::close(descriptor_); }
 
 std::shared_ptr<const extent> physical_memory::take(std::size_t bytes, bool exportable) {
   require(bytes <= free_bytes(), no_memory);

@@ -13,7 +13,7 @@ constexpr std::uintptr_t handle_step = 0x100;
 
 thread_local pq_capture_mode thread_mode = PQ_CAPTURE_GLOBAL;
 
-std::uintptr_t number(const void* handle) { return reinterpret_cast<std::uintptr_t>(handle); }
+std::uintptr_t key_of(const void* handle) { return reinterpret_cast<std::uintptr_t>(handle); }
 void* as_handle(std::uintptr_t value) { return reinterpret_cast<void*>(value); }
 
 std::uint64_t next_id() {
@@ -35,7 +35,7 @@ scheduler::stream& scheduler::add_stream(int device, bool blocking) {
 }
 
 scheduler::stream& scheduler::find_stream(int device, pq_stream handle) {
-  const std::uintptr_t key = handle == nullptr ? legacy_handle : number(handle);
+  const std::uintptr_t key = handle == nullptr ? legacy_handle : key_of(handle);
   if (key != legacy_handle && key != per_thread_handle) {
     const auto found = handles_.find(key);
     require(found != handles_.end(), invalid_handle);
@@ -61,7 +61,7 @@ scheduler::stream& scheduler::find_uncaptured(int device, pq_stream handle) {
 }
 
 scheduler::event& scheduler::find_event(pq_event handle) {
-  const auto found = events_.find(number(handle));
+  const auto found = events_.find(key_of(handle));
   require(found != events_.end(), invalid_handle);
   return found->second;
 }
@@ -144,9 +144,9 @@ pq_stream scheduler::create_stream(int device, bool blocking) {
 
 void scheduler::destroy_stream(pq_stream handle) {
   const std::lock_guard lock(mutex_);
-  require(handles_.contains(number(handle)), invalid_handle);
+  require(handles_.contains(key_of(handle)), invalid_handle);
   find_uncaptured(0, handle).destroyed = true;
-  handles_.erase(number(handle));
+  handles_.erase(key_of(handle));
 }
 
 std::uint64_t scheduler::stream_id(int device, pq_stream handle) {
@@ -200,7 +200,7 @@ pq_event scheduler::create_event(int device) {
 
 void scheduler::destroy_event(pq_event handle) {
   const std::lock_guard lock(mutex_);
-  require(events_.erase(number(handle)) == 1, invalid_handle);
+  require(events_.erase(key_of(handle)) == 1, invalid_handle);
 }
 
 void scheduler::record(int device, pq_event event_handle, pq_stream handle) {
@@ -310,7 +310,7 @@ pq_graph scheduler::end_capture(int device, pq_stream handle) {
 
 void scheduler::launch(int device, pq_graph graph, pq_stream handle) {
   const std::lock_guard lock(mutex_);
-  const auto found = graphs_.find(number(graph));
+  const auto found = graphs_.find(key_of(graph));
   require(found != graphs_.end());
   const stream& on = find_uncaptured(device, handle);
   executor_->submit(on.queue, {implicit_order(on), [nodes = found->second] {
@@ -320,7 +320,7 @@ void scheduler::launch(int device, pq_graph graph, pq_stream handle) {
 
 void scheduler::destroy_graph(pq_graph graph) {
   const std::lock_guard lock(mutex_);
-  require(graphs_.erase(number(graph)) == 1);
+  require(graphs_.erase(key_of(graph)) == 1);
 }
 
 }  // namespace pagequilt::host

@@ -4,7 +4,7 @@
 namespace pagequilt::test {
 namespace {
 
-constexpr std::size_t page = 2 * mib;
+constexpr std::size_t granule = 2 * mib;
 
 TEST(host_backend, has_one_simulated_device_of_80_gib_unless_configured) {
   const device plain(backend("host"));
@@ -29,16 +29,16 @@ TEST(host_backend, loses_the_context_when_a_page_is_unmapped_under_queued_work) 
   words data(host);
   void* address = nullptr;
   pq_page mapped = 0;
-  host.call(&table::range_reserve, page, page, &address);
-  host.call(&table::page_create, page, 0U, &mapped);
-  host.call(&table::page_map, address, page, mapped);
+  host.call(&table::range_reserve, granule, granule, &address);
+  host.call(&table::page_create, granule, 0U, &mapped);
+  host.call(&table::page_map, address, granule, mapped);
   EXPECT_EQ(failure_of([&] { data.write(queue.get(), address, 1); }).vendor_code(), 1)
       << "no access yet";
-  host.call(&table::set_access, address, page, 0);
+  host.call(&table::set_access, address, granule, 0);
 
   stall held(queue);
   data.write(queue.get(), address, 1);
-  host.call(&table::page_unmap, address, page);
+  host.call(&table::page_unmap, address, granule);
   held.open();
   EXPECT_EQ(failure_of([&] { queue.synchronize(); }).status(), PQ_ERROR_CONTEXT_LOST);
   EXPECT_EQ(host.try_call(&table::page_release, mapped).vendor_code, 700);
@@ -51,8 +51,8 @@ TEST(host_backend, keeps_devices_apart) {
   const stream on_second(second);
   words data(second);
   void* block = nullptr;
-  first.call(&table::memory_allocate, page, &block);
-  EXPECT_EQ(first.free_bytes() + page, second.free_bytes());
+  first.call(&table::memory_allocate, granule, &block);
+  EXPECT_EQ(first.free_bytes() + granule, second.free_bytes());
   EXPECT_EQ(failure_of([&] { event(first).record(on_second.get()); }).vendor_code(), 400);
   EXPECT_EQ(failure_of([&] { data.write(on_second.get(), block, 5); }).vendor_code(), 1);
   first.call(&table::peer_enable, 1);

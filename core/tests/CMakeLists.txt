@@ -19,7 +19,6 @@ pagequilt_add_test(core_tests ON_EVERY_BACKEND
   LIBRARIES pagequilt::pagequilt pagequilt_test_support nlohmann_json::nlohmann_json)
 target_compile_definitions(core_tests PRIVATE PAGEQUILT_TEST_CHILD="$<TARGET_FILE:test_child>")
 add_dependencies(core_tests test_child)
-pagequilt_precompile(core_tests <gmock/gmock.h> <pagequilt/pagequilt.hpp> <future> <random>)
 
 pagequilt_add_test(internal_tests SOURCES host_limits_test.cpp range_heap_test.cpp
   LIBRARIES pagequilt_internals)

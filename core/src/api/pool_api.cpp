@@ -19,7 +19,7 @@ pq_status call(pq_pool* on, Member member, Arguments... arguments) noexcept {
 }
 
 /// The caller's options, with defaults for any fields that its version of the struct lacks.
-config complete(const pq_pool_options* options) {
+config pool_config(const pq_pool_options* options) {
   config full;
   copy_fields(full.pool, given_struct(options, "options"));
   return full;
@@ -81,7 +81,7 @@ pq_status pq_pool_options_init(pq_pool_options* options) {
 
 pq_status pq_pool_options_parse(pq_pool_options* options, const char* text) {
   return guarded([&] {
-    config parsed = complete(options);
+    config parsed = pool_config(options);
     parsed.apply(&given(text, "text"));
     copy_fields(*options, parsed.pool);
   });
@@ -91,7 +91,7 @@ pq_status pq_pool_create(pq_backend* backend, int device, const pq_pool_options*
                          pq_pool** pool) {
   return guarded([&] {
     given(pool, "pool") = nullptr;
-    const config chosen = options != nullptr ? complete(options) : config::from_environment();
+    const config chosen = options != nullptr ? pool_config(options) : config::from_environment();
     check_options(chosen.pool);
     *pool =
         std::make_unique<pq_pool>(given(backend, "backend").opened, device, chosen.pool).release();

@@ -124,7 +124,8 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
   if (bytes > memory_.largest_possible()) give_up(describe_shortage(fresh, bytes));
 
   demand asked = fresh;
-  std::optional<std::chrono::steady_clock::time_point> deadline;
+  constexpr auto unset = std::chrono::steady_clock::time_point::max();
+  auto deadline = unset;
   for (int pressure_calls = 0;;) {
     if (void* made = try_allocate(asked, bytes, stream)) {
       if (memory_.options().poison != 0) poison_new(held, made, stream);
@@ -136,9 +137,9 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
     }
     if (!std::exchange(asked.fenced, true) && (fence(held) || asked.within_slack)) continue;
     shortage facts = describe_shortage(asked, bytes);
-    if (!deadline) deadline = patience_ends();
+    if (deadline == unset) deadline = patience_ends();
     const bool hopeful = cause_of(facts) == PQ_OOM_PENDING_FREES || memory_.context().freeing != 0;
-    if (hopeful && std::chrono::steady_clock::now() < *deadline) {
+    if (hopeful && std::chrono::steady_clock::now() < deadline) {
       asked.tried |= PQ_TRIED_PENDING_FREES;
       pause_unlocked(held);
       continue;
@@ -149,7 +150,7 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
       give_up(facts);
     asked = fresh;
     asked.tried = facts.tried;
-    deadline.reset();
+    deadline = unset;
   }
 }
 
