@@ -13,17 +13,18 @@ add_library(pagequilt_replay STATIC
 target_include_directories(pagequilt_replay PUBLIC .)
 target_link_libraries(pagequilt_replay PUBLIC pagequilt::pagequilt fmt::fmt-header-only ZLIB::ZLIB)
 
+# Apart, because it has to be optimised.
+add_library(pagequilt_round_trip OBJECT stage/round_trip.cpp)
+target_link_libraries(pagequilt_round_trip PRIVATE pagequilt_replay)
+
 add_executable(pagequilt_cli
-  command.cpp doctor/doctor_command.cpp doctor/examination.cpp doctor/hazards.cpp
-  main.cpp progress.cpp replay/replay_command.cpp stage/round_trip.cpp
-  stage/stage_command.cpp)
+  command.cpp conform/conform_command.cpp conform/planning.cpp doctor/doctor_command.cpp
+  doctor/examination.cpp doctor/hazards.cpp main.cpp progress.cpp replay/replay_command.cpp
+  stage/stage_command.cpp $<TARGET_OBJECTS:pagequilt_round_trip>)
 target_link_libraries(pagequilt_cli
-  PRIVATE pagequilt_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE pagequilt_replay pagequilt_runner CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(pagequilt_cli PROPERTIES OUTPUT_NAME pagequilt)
-# CLI11 and JSON are slow to optimise, and neither is where the time goes.
-set_source_files_properties(
-  command.cpp doctor/doctor_command.cpp main.cpp replay/replay_command.cpp stage/stage_command.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+pagequilt_compile_quickly(pagequilt_cli)
 
 if(PAGEQUILT_BUILD_TESTS)
   add_subdirectory(tests)

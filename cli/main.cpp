@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "command.hpp"
+#include "conform/conform_command.hpp"
 #include "doctor/doctor_command.hpp"
 #include "replay/replay_command.hpp"
 #include "stage/stage_command.hpp"
@@ -16,10 +17,11 @@ namespace pagequilt::cli {
 namespace {
 
 /// CLI11 takes an empty value for an absent one, which would hide a mistake.
-void add_text(CLI::App& to, const std::string& flag, std::optional<std::string>& value,
-              const std::string& type, const std::string& help) {
-  to.add_option_function<std::string>(
-        flag, [&value](const std::string& given) { value = given; }, help)
+CLI::Option* add_text(CLI::App& to, const std::string& flag, std::optional<std::string>& value,
+                      const std::string& type, const std::string& help) {
+  return to
+      .add_option_function<std::string>(
+          flag, [&value](const std::string& given) { value = given; }, help)
       ->type_name(type);
 }
 
@@ -72,6 +74,63 @@ void add_doctor(CLI::App& app, common_flags& common, doctor_flags& flags, outcom
   });
 }
 
+void add_conform_selection(CLI::App& to, conform_flags& flags) {
+  const auto add_list = [&](const char* flag, auto& values, const char* type, const char* help) {
+    return to.add_option(flag, values, help)->type_name(type)->allow_extra_args(false);
+  };
+  to.remove_option(to.get_option("--device"));
+  add_text(to, "--device", flags.device, "N|all|local",
+           "A device, every one, or the one for this rank (default: 0)");
+  add_text(to, "--level", flags.level, "LEVEL", "quick, full or stress (default: full)");
+  add_text(to, "--duration", flags.duration, "TIME", "Of the stress cases: 90s, 2h (default: 5m)");
+  add_list("--filter", flags.filters, "GLOB[,GLOB]", "Only the cases whose names match");
+  add_list("--exclude", flags.exclusions, "GLOB[,GLOB]", "Not the cases whose names match");
+  to.add_flag("--list", flags.list, "Show the cases, and run none");
+  add_list("--allow", flags.allow, "exhaust,risky_pin", "Run such cases where they can do harm");
+  to.add_option_function<std::vector<std::string>>(
+        "--require",
+        [&flags](std::vector<std::string> given) {
+          std::ranges::replace(given, std::string(), "all");
+          flags.require = given.empty() ? std::vector<std::string>{"all"} : given;
+        },
+        "Fail where these capabilities are missing: vmm, ipc, peer, ...; alone, any")
+      ->type_name("[NAME,...]")
+      ->expected(0, CLI::detail::expected_max_vector_size);
+  add_text(to, "--waivers", flags.waivers, "FILE", "Known failures");
+  add_text(to, "--seed", flags.seed, "N", "Repeat an earlier run's random choices");
+  add_text(to, "--timeout", flags.timeout, "TIME", "For one case (default: 120s)");
+  add_text(to, "--kernels", flags.kernels, "NAME|PATH",
+           "auto, nvidia, ptx, amd, cpu, copies, or a library of your own");
+  add_text(to, "--journal", flags.journal, "FILE",
+           "Progress (default: in ~/.local/state/pagequilt)");
+  to.add_flag("--resume", flags.resume, "Go on with this command's unfinished run");
+  add_text(to, "--label", flags.label, "NAME", "In reports, in place of the host's name");
+}
+
+void add_conform(CLI::App& app, common_flags& common, conform_flags& flags, outcome& result) {
+  CLI::App& command =
+      add_command(app, "conform", "Qualify a backend, its driver and this machine", common);
+  add_conform_selection(command, flags);
+  const std::vector<CLI::Option*> for_a_run = command.get_options();
+  CLI::Option* merge =
+      command.add_option("--merge", flags.merge, "Run nothing, and join these reports into one")
+          ->type_name("FILE");
+  for (CLI::Option* each : for_a_run) {
+    if (!each->check_lname("json") && !each->check_lname("help")) merge->excludes(each);
+  }
+  for (CLI::Option* each :
+       {add_text(command, "--baseline", flags.baseline, "FILE", "Fail on any regression from it"),
+        add_text(command, "--report", flags.report, "FILE",
+                 "Write JSON; %h is the host, %r the rank"),
+        add_text(command, "--junit", flags.junit, "FILE", "Write JUnit XML"),
+        add_text(command, "--html", flags.html, "FILE", "Write a page"),
+        add_text(command, "--markdown", flags.markdown, "FILE", "Write a table of the runs")}) {
+    each->excludes("--list");
+  }
+  command.get_formatter()->label("Excludes", "");
+  command.callback([&] { run_conform(common, flags, result); });
+}
+
 exit_status status_of(const error& why) {
   switch (why.status()) {
     case PQ_ERROR_INVALID_ARGUMENT:
@@ -110,10 +169,13 @@ int run(std::span<char*> arguments) {
   replay_flags replay;
   stage_flags stage;
   doctor_flags doctor;
+  conform_flags conform;
+  conform.program = arguments.empty() ? "pagequilt" : arguments.front();
   outcome result;
   add_replay(app, common, replay, result);
   add_stage(app, common, stage, result);
   add_doctor(app, common, doctor, result);
+  add_conform(app, common, conform, result);
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
   } catch (const CLI::Success& request) {

@@ -21,4 +21,8 @@ void progress_line::show(const std::string& text) {
   next_ = std::chrono::steady_clock::now() + (terminal_ ? 100ms : 5000ms);
 }
 
+void progress_line::say(const std::string& text) const {
+  std::fprintf(stderr, "%s%s\n", terminal_ && shown_ ? "\r\033[K" : "", text.c_str());
+}
+
 }  // namespace pagequilt::cli

@@ -16,6 +16,8 @@ class progress_line {
 
   [[nodiscard]] bool due() const { return std::chrono::steady_clock::now() >= next_; }
   void show(const std::string& text);
+  /// A line that stays.
+  void say(const std::string& text) const;
 
  private:
   bool terminal_;

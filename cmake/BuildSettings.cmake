@@ -24,4 +24,13 @@ find_package(Threads REQUIRED)
 
 # The public headers alone, for backends, which do not link the library.
 add_library(pagequilt_headers INTERFACE)
-target_include_directories(pagequilt_headers INTERFACE "${PROJECT_SOURCE_DIR}/core/include")
+target_include_directories(pagequilt_headers INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>")
+set_target_properties(pagequilt_headers PROPERTIES EXPORT_NAME headers)
+
+# For code whose speed matters less than the time that it takes to compile. Most of that goes on
+# third-party headers, so files share them: keep private names apart.
+function(pagequilt_compile_quickly target)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+endfunction()

@@ -30,10 +30,7 @@ function(pagequilt_add_test name)
   cmake_parse_arguments(arg "ON_EVERY_BACKEND" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
-  # Optimising test code costs more time to compile than it saves.
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
-  # Most of that time goes on GoogleTest's headers, so files share them: keep private names apart.
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+  pagequilt_compile_quickly(${name})
   set(filter "*")
   if(arg_ON_EVERY_BACKEND)
     # A vendor's library is slow to load, so each has one process, which skips without a device.

@@ -43,6 +43,7 @@ class instance {
 
   template <class Entry, class... Arguments>
   pq_result call_on(int device, Entry member, Arguments... arguments) const {
+    if (device < 0) return {PQ_ERROR_UNAVAILABLE, hipErrorInvalidDevice, "hipSetDevice"};
     int current = 0;
     if (auto got = call(&runtime::hipGetDevice_, &current); failed(got)) return got;
     if (current == device) return call(member, arguments...);

@@ -1,5 +1,5 @@
 add_library(pagequilt_test_support INTERFACE)
-target_include_directories(pagequilt_test_support INTERFACE .)
+target_include_directories(pagequilt_test_support INTERFACE . "${PROJECT_SOURCE_DIR}/conformance")
 
 add_library(pagequilt_test_plug_in MODULE plug_in.cpp $<TARGET_OBJECTS:pagequilt_host>)
 target_link_libraries(pagequilt_test_plug_in PRIVATE pagequilt_headers Threads::Threads)

@@ -1,7 +1,7 @@
 # Each goes to a folder of its own, for a test to put on the library path.
 function(add_stand_in name library soversion)
   add_library(stand_in_${name} SHARED lib${library}.cpp $<TARGET_OBJECTS:pagequilt_host>)
-  target_link_libraries(stand_in_${name} PRIVATE pagequilt_headers Threads::Threads)
+  target_link_libraries(stand_in_${name} PRIVATE pagequilt_cpu_kernels Threads::Threads)
   target_compile_options(stand_in_${name} PRIVATE -O0)
   set_target_properties(stand_in_${name} PROPERTIES OUTPUT_NAME ${library} SOVERSION ${soversion}
     LIBRARY_OUTPUT_DIRECTORY "${PAGEQUILT_STAND_INS}/${name}")

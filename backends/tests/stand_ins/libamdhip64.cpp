@@ -10,6 +10,7 @@
 
 #include "../../hip/runtime.hpp"
 #include "machine.hpp"
+#include "modules.hpp"
 
 using namespace pagequilt::stand_in;
 using pagequilt::hip::page_handle;
@@ -238,6 +239,22 @@ int hipGetStreamDeviceId(hipStream_t of) {
 hipError_t hipStreamWaitEvent(hipStream_t waiter, hipEvent_t event, unsigned) {
   return hidden_by_capture(event) ? finish(hipErrorStreamCaptureIsolation)
                                   : on_device(&table::stream_wait, waiter, event);
+}
+
+hipError_t hipModuleLoadData(hipModule_t* to, const void* image) {
+  const bool is_bundle =
+      std::strncmp(static_cast<const char*>(image), "__CLANG_OFFLOAD_BUNDLE__", 24) == 0;
+  return is_bundle ? give(to, nullptr) : finish(hipErrorInvalidImage);
+}
+hipError_t hipModuleGetFunction(hipFunction_t* to, hipModule_t, const char* name) {
+  *to = static_cast<hipFunction_t>(find_kernel(name));
+  return finish(*to != nullptr ? hipSuccess : hipErrorNotFound);
+}
+hipError_t hipModuleLaunchKernel(hipFunction_t kernel, unsigned blocks, unsigned, unsigned,
+                                 unsigned threads, unsigned, unsigned, unsigned, hipStream_t on,
+                                 void** parameters, void**) {
+  if (on == reinterpret_cast<hipStream_t>(1)) return finish(hipErrorContextIsDestroyed);
+  return finish(launch(current, kernel, blocks * threads, on, parameters));
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t* to, unsigned) {

@@ -7,6 +7,7 @@
 
 #include "../../cuda/driver_api.hpp"
 #include "machine.hpp"
+#include "modules.hpp"
 
 namespace pagequilt::stand_in {
 namespace {
@@ -233,10 +234,17 @@ void add_capture(driver_api& a) {
   same<&table::graph_destroy>(a.cuGraphExecDestroy_);
 }
 
-void* find(std::string_view name) {
+driver_api all_calls() {
   driver_api a;
   for (const auto add : {add_devices, add_memory, add_host_memory, add_streams, add_capture})
     add(a);
+  return a;
+}
+
+const driver_api calls = all_calls();
+
+void* find(std::string_view name) {
+  const driver_api& a = calls;
   void* found = nullptr;
   const auto offer = [&](const auto& entry, int since) {
     if (name == entry.name && version() >= since) found = reinterpret_cast<void*>(entry.function);
@@ -251,20 +259,50 @@ void* find(std::string_view name) {
 }  // namespace
 }  // namespace pagequilt::stand_in
 
+using namespace pagequilt::stand_in;
+
 extern "C" {
+
+// The conformance suite asks for these by name.
+PQ_EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* to, CUdevice device) {
+  return calls.cuDevicePrimaryCtxRetain_.function(to, device);
+}
+PQ_EXPORT CUresult cuCtxGetCurrent(CUcontext* to) { return calls.cuCtxGetCurrent_.function(to); }
+PQ_EXPORT CUresult cuCtxPushCurrent(CUcontext next) {
+  return calls.cuCtxPushCurrent_.function(next);
+}
+PQ_EXPORT CUresult cuCtxPopCurrent(CUcontext* to) { return calls.cuCtxPopCurrent_.function(to); }
+
+/// Takes PTX alone, as a driver does that is older than the toolkit.
+PQ_EXPORT CUresult cuModuleLoadData(CUmodule* to, const void* image) {
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  const bool is_ptx = std::strstr(static_cast<const char*>(image), ".target sm_") != nullptr;
+  return is_ptx ? give(to, nullptr) : CUDA_ERROR_INVALID_IMAGE;
+}
+PQ_EXPORT CUresult cuModuleGetFunction(CUfunction* to, CUmodule, const char* name) {
+  *to = static_cast<CUfunction>(find_kernel(name));
+  return *to != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+PQ_EXPORT CUresult cuLaunchKernel(CUfunction kernel, unsigned blocks, unsigned, unsigned,
+                                  unsigned threads, unsigned, unsigned, unsigned, CUstream on,
+                                  void** parameters, void**) {
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return static_cast<CUresult>(
+      launch(device_of(current()), kernel, blocks * threads, on, parameters));
+}
 
 /// Tells the backend to label its results simulated.
 PQ_EXPORT void pq_stand_in() {}
 
 PQ_EXPORT CUresult cuDriverGetVersion(int* version) {
-  *version = pagequilt::stand_in::version();
+  *version = ::version();
   return *version != 0 ? CUDA_SUCCESS : CUDA_ERROR_STUB_LIBRARY;
 }
 
 PQ_EXPORT CUresult cuGetProcAddress_v2(const char* name, void** function, int /*version*/,
                                        cuuint64_t /*flags*/,
                                        CUdriverProcAddressQueryResult* /*status*/) {
-  *function = pagequilt::stand_in::find(name);
+  *function = find(name);
   return CUDA_SUCCESS;
 }
 }

@@ -5,7 +5,6 @@
 #include <gtest/gtest.h>
 #include <pagequilt/pagequilt.hpp>
 
-#include <condition_variable>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -13,9 +12,12 @@
 #include <optional>
 #include <string>
 
+#include "harness/stall.hpp"
+
 namespace pagequilt::test {
 
 using table = pq_backend_table;
+using conformance::stall;
 using ::testing::HasSubstr;
 
 /// The error that `action` throws, or one whose status is PQ_SUCCESS.
@@ -46,42 +48,6 @@ class scoped_conf {
 
  private:
   std::string before_;
-};
-
-/// Holds a stream up until it is opened or destroyed.
-class stall {
- public:
-  stall(const device& on, pq_stream held) {
-    auto copy = std::make_unique<std::shared_ptr<gate>>(gate_);
-    on.call(&table::stream_call, held, &wait, copy.release());
-  }
-  explicit stall(const stream& held) : stall(held.device(), held.get()) {}
-  stall(const stall&) = delete;
-  stall& operator=(const stall&) = delete;
-  ~stall() { open(); }
-
-  void open() {
-    const std::lock_guard<std::mutex> lock(gate_->mutex);
-    gate_->open = true;
-    gate_->changed.notify_all();
-  }
-
- private:
-  struct gate {
-    std::mutex mutex;
-    std::condition_variable changed;
-    bool open = false;
-  };
-
-  static void wait(void* argument) {
-    const std::unique_ptr<std::shared_ptr<gate>> owned(
-        static_cast<std::shared_ptr<gate>*>(argument));
-    gate& shared = **owned;
-    std::unique_lock<std::mutex> lock(shared.mutex);
-    shared.changed.wait(lock, [&] { return shared.open; });
-  }
-
-  std::shared_ptr<gate> gate_ = std::make_shared<gate>();
 };
 
 /// Pinned words for asynchronous copies. Each is used once, so it outlives its copy.

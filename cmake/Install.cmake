@@ -1,0 +1,25 @@
+# Everything is found from where the library lies, so an installation can be moved.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+install(TARGETS pagequilt pagequilt_headers EXPORT pagequilt INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(DIRECTORY core/include/ conformance/include/ TYPE INCLUDE)
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+foreach(part pagequilt_cuda pagequilt_hip pagequilt_cases)
+  if(TARGET ${part})
+    install(TARGETS ${part} DESTINATION "${CMAKE_INSTALL_LIBDIR}/pagequilt")
+  endif()
+endforeach()
+
+if(TARGET pagequilt_cli)
+  file(RELATIVE_PATH to_library "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+  set_target_properties(pagequilt_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${to_library}" EXPORT_NAME command)
+  install(TARGETS pagequilt_cli EXPORT pagequilt)
+endif()
+
+set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/pagequilt")
+install(EXPORT pagequilt NAMESPACE pagequilt:: FILE pagequiltConfig.cmake DESTINATION "${package_folder}")
+write_basic_package_version_file(pagequiltConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES "${PROJECT_BINARY_DIR}/pagequiltConfigVersion.cmake" DESTINATION "${package_folder}")

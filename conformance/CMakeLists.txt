@@ -1,0 +1,85 @@
+# The runner is part of the command. The cases are a program of their own, on GoogleTest.
+
+# The stand-ins for vendors' libraries use these too.
+add_library(pagequilt_cpu_kernels STATIC EXCLUDE_FROM_ALL kernels/cpu_kernels.cpp)
+target_include_directories(pagequilt_cpu_kernels PUBLIC . include)
+target_link_libraries(pagequilt_cpu_kernels PUBLIC pagequilt_headers)
+
+if(NOT PAGEQUILT_BUILD_CLI)
+  return()
+endif()
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+set(commit_file "${CMAKE_CURRENT_BINARY_DIR}/commit.cpp")
+add_custom_target(pagequilt_commit BYPRODUCTS "${commit_file}"
+  COMMAND "${CMAKE_COMMAND}" "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DOUTPUT=${commit_file}"
+          -P "${CMAKE_CURRENT_SOURCE_DIR}/runner/WriteCommit.cmake" VERBATIM)
+set_source_files_properties("${commit_file}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_library(pagequilt_runner STATIC
+  runner/baseline.cpp
+  runner/files.cpp
+  runner/forms/html.cpp
+  runner/forms/junit.cpp
+  runner/forms/markdown.cpp
+  runner/forms/summary.cpp
+  runner/forms/wording.cpp
+  runner/journal.cpp
+  runner/launcher.cpp
+  runner/plan.cpp
+  runner/process.cpp
+  runner/report.cpp
+  runner/session.cpp
+  runner/suite.cpp
+  runner/verdicts.cpp
+  runner/waivers.cpp
+  "${commit_file}")
+target_include_directories(pagequilt_runner PUBLIC .)
+target_link_libraries(pagequilt_runner PUBLIC
+  pagequilt::pagequilt fmt::fmt-header-only nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+add_dependencies(pagequilt_runner pagequilt_commit)
+pagequilt_compile_quickly(pagequilt_runner)
+
+if(PAGEQUILT_BUILD_CONFORMANCE)
+  find_package(GTest QUIET)
+endif()
+if(NOT PAGEQUILT_BUILD_CONFORMANCE OR NOT GTest_FOUND)
+  message(STATUS "pagequilt: conformance suite OFF (it needs GoogleTest)")
+  return()
+endif()
+
+add_subdirectory(kernels)
+
+add_executable(pagequilt_cases
+  cases/driver/devices.cpp
+  cases/driver/plain_memory.cpp
+  cases/driver/virtual_memory.cpp
+  cases/driver/pinning.cpp
+  cases/driver/streams.cpp
+  cases/driver/events.cpp
+  cases/driver/capture.cpp
+  cases/driver/sharing.cpp
+  cases/library/pool_fixture.cpp
+  cases/library/pool_memory.cpp
+  cases/library/pool_order.cpp
+  cases/library/staging.cpp
+  cases/large_request.cpp
+  harness/checker.cpp
+  harness/fixture.cpp
+  harness/main.cpp
+  harness/memory.cpp
+  harness/needs.cpp
+  harness/partner.cpp
+  harness/recorder.cpp
+  harness/target.cpp)
+target_link_libraries(pagequilt_cases PRIVATE
+  pagequilt::pagequilt pagequilt_kernels GTest::gtest nlohmann_json::nlohmann_json)
+pagequilt_compile_quickly(pagequilt_cases)
+set_target_properties(pagequilt_cases PROPERTIES
+  OUTPUT_NAME pagequilt-cases UNITY_BUILD_BATCH_SIZE 13 INSTALL_RPATH "$ORIGIN/.."
+  RUNTIME_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/pagequilt")
+
+if(PAGEQUILT_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,25 @@
+// The second process of the cases that share memory.
+#pragma once
+
+#include "harness/checker.hpp"
+
+namespace pagequilt::conformance {
+
+/// What the partner is given: a plain allocation's handle, or else a page's descriptor.
+struct shared_memory {
+  std::optional<pq_ipc_handle> handle;
+  int descriptor = -1;
+  std::size_t bytes = 0;
+  /// Of the data within it.
+  std::size_t offset = 0;
+};
+
+/// Has another process open the memory, find `sent` there, write over it, and close it. Returns
+/// what the partner wrote, at `sent`'s address. Throws if the partner failed.
+pattern exchange_with_partner(const target& tested, const shared_memory& memory,
+                              const pattern& sent);
+
+/// The partner's side. Throws on failure.
+void act_as_partner(target& tested);
+
+}  // namespace pagequilt::conformance

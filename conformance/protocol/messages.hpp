@@ -1,0 +1,88 @@
+// How the runner talks to the program that holds the cases. Both come from one build, so none of
+// this is a stored format.
+#pragma once
+
+#include <atomic>
+
+#include "protocol/terms.hpp"
+
+namespace pagequilt::conformance {
+
+/// Holds an `order` as JSON. Without it, the program is an ordinary GoogleTest program.
+inline constexpr const char* order_variable = "PAGEQUILT_CONFORMANCE_ORDER";
+/// Open in the program: the file for its `answer`, a `call_log`, and in a partner an exported page.
+inline constexpr int answer_descriptor = 3;
+inline constexpr int call_log_descriptor = 4;
+inline constexpr int page_descriptor = 5;
+
+enum class errand : std::uint8_t { list, count_devices, describe, run_case, partner };
+constexpr auto names_of(errand /*any*/) {
+  return std::array{"list", "count_devices", "describe", "run_case", "partner"};
+}
+
+struct order {
+  conformance::errand errand = errand::run_case;
+  std::string backend;
+  std::string settings;
+  std::string kernels = "auto";
+  int device = 0;
+  /// The case's name, or the partner's task.
+  std::string subject;
+  std::uint64_t seed = 0;
+  /// For a stress case.
+  double seconds = 1;
+  std::vector<hazard> allowed;
+
+  static void fields(auto& self, auto visit) {
+    PAGEQUILT_FIELD(errand);
+    PAGEQUILT_FIELD(backend);
+    PAGEQUILT_FIELD(settings);
+    PAGEQUILT_FIELD(kernels);
+    PAGEQUILT_FIELD(device);
+    PAGEQUILT_FIELD(subject);
+    PAGEQUILT_FIELD(seed);
+    PAGEQUILT_FIELD(seconds);
+    PAGEQUILT_FIELD(allowed);
+  }
+};
+
+/// Written as the program's last act. What a failed check says goes to standard output.
+struct answer {
+  conformance::status status = status::fail;
+  std::string reason;
+  std::optional<capability> lacks;
+  /// The case put a fault profile of its own over the backend.
+  bool simulated = false;
+  /// The pq_status of an errand other than a case.
+  int failure = 0;
+  std::vector<case_info> cases;
+  int devices = 0;
+  std::string backend;
+  std::optional<device_facts> device;
+
+  static void fields(auto& self, auto visit) {
+    PAGEQUILT_FIELD(status);
+    PAGEQUILT_FIELD(reason);
+    PAGEQUILT_FIELD(lacks);
+    PAGEQUILT_FIELD(simulated);
+    PAGEQUILT_FIELD(failure);
+    PAGEQUILT_FIELD(cases);
+    PAGEQUILT_FIELD(devices);
+    PAGEQUILT_FIELD(backend);
+    PAGEQUILT_FIELD(device);
+  }
+};
+
+/// The latest driver calls, in memory that outlives a crash. A line is begun before its call, and
+/// gets the result afterwards.
+struct call_log {
+  using line = std::array<char, 192>;
+  static constexpr const char* before_result = " -> ";
+
+  std::atomic<std::uint64_t> calls;
+  /// Set at the first failure, so that cleaning up does not push out what led to it.
+  std::atomic<bool> frozen;
+  std::array<line, 40> lines;
+};
+
+}  // namespace pagequilt::conformance

@@ -1,0 +1,105 @@
+#include <fmt/format.h>
+
+#include "runner/forms/forms.hpp"
+#include "runner/forms/wording.hpp"
+
+namespace pagequilt::conformance {
+namespace {
+
+constexpr const char* page_head = R"(<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>pagequilt conformance</title>
+<style>
+:root { color-scheme: light dark; font: 14px/1.45 system-ui, sans-serif }
+body { margin: 1.5rem }
+.wide { overflow-x: auto }
+table { border-collapse: collapse }
+th, td { border: 1px solid #8885; padding: .15rem .55rem; text-align: left; vertical-align: top }
+tbody th { font-weight: normal; white-space: nowrap }
+pre { background: #8882; padding: .6rem; overflow-x: auto }
+td a { color: inherit }
+.pass { background: #2a43 }
+.fail, .crash, .timeout, .unexpected_pass, .incomplete { background: #e336; font-weight: bold }
+.waived, .untested, .not_run { background: #eb04 }
+.unsupported { background: #8882 }
+</style>
+<h1>pagequilt conformance</h1>
+)";
+
+std::string runs_table(const std::vector<run_view>& runs) {
+  std::string out = "<h2>Runs</h2>\n<div class=wide><table>\n<thead><tr><th>run number";
+  for (const auto& [label, text] : facts_of(runs.front())) out += fmt::format("<th>{}", label);
+  out += "\n<tbody>\n";
+  for (const run_view& run : runs) {
+    out += fmt::format("<tr><th>{}", run.index + 1);
+    for (const auto& [label, text] : facts_of(run)) {
+      out += std::string_view(label).ends_with("verdict") ? fmt::format("<td class={0}>{0}", text)
+                                                          : "<td>" + escaped(text);
+    }
+    out += "\n";
+  }
+  return out + "</table></div>\n";
+}
+
+/// Cases down, runs across. What needs explaining links to its entry in `notes`.
+std::string matrix(const report& all, subject judged, std::string& notes) {
+  std::vector<const case_result*> rows;
+  std::map<std::string_view, std::map<std::size_t, const case_result*>> cells;
+  for (const case_result& each : all.cases) {
+    if (each.subject != judged) continue;
+    if (!cells.contains(each.name)) rows.push_back(&each);
+    cells[each.name][each.run] = &each;
+  }
+  std::string out = "<div class=wide><table>\n<thead><tr><th>case";
+  if (judged == subject::driver) out += "<th>requirements";
+  for (std::size_t run = 0; run < all.runs.size(); ++run) {
+    out += fmt::format("<th title=\"{}\">run {}", escaped(title_of(all.runs[run])), run + 1);
+  }
+  out += "\n<tbody>\n";
+  for (const case_result* row : rows) {
+    out += "<tr><th>" + escaped(row->name);
+    if (judged == subject::driver) out += "<td>" + escaped(joined(row->requirements));
+    for (std::size_t run = 0; run < all.runs.size(); ++run) {
+      const case_result* cell = cells[row->name][run];
+      if (cell == nullptr) {
+        out += "<td>";
+        continue;
+      }
+      std::string text = name_of(cell->status);
+      if (cell->simulated && !all.runs[run].device.simulated) text += " (simulated)";
+      if (const std::string details = details_of(*cell); !details.empty()) {
+        const auto id = cell - all.cases.data();
+        notes += fmt::format("<h3 id=c{}>{}: {}, run {}</h3>\n<pre>{}</pre>\n", id, text,
+                             escaped(cell->name), run + 1, escaped(details));
+        text = fmt::format("<a href=#c{}>{}</a>", id, text);
+      }
+      out += fmt::format("<td class={}>{}", name_of(cell->status), text);
+    }
+    out += "\n";
+  }
+  return out + "</table></div>\n";
+}
+
+}  // namespace
+
+std::string html_of(const report& all) {
+  const tally found = tally_of(all);
+  std::string out = page_head;
+  out += fmt::format("<p><b>{}</b>: {}.</p>\n<ul>\n",
+                     found.problems.empty() ? "Passed" : "Not passed", counts_of(found));
+  for (const std::string& each : found.problems) out += "<li>" + escaped(each) + "\n";
+  for (const regression& each : all.regressions) {
+    out += fmt::format("<li>run {}: {} passed in the baseline, and is now {}\n", each.run + 1,
+                       escaped(each.name), name_of(each.now));
+  }
+  std::string notes;
+  out += "</ul>\n" + runs_table(runs_of(all));
+  out += "<h2>Did the driver keep its contract?</h2>\n" + matrix(all, subject::driver, notes);
+  out += "<h2>Did the library cope?</h2>\n" + matrix(all, subject::library, notes);
+  return out + (notes.empty() ? "" : "<h2>Details</h2>\n") + notes + "</html>\n";
+}
+
+}  // namespace pagequilt::conformance

@@ -1,0 +1,86 @@
+#include "runner/forms/wording.hpp"
+
+#include <fmt/format.h>
+#include <pagequilt/units.hpp>
+
+namespace pagequilt::conformance {
+
+std::string printable(const std::string& text) {
+  const bool is_ascii = std::ranges::all_of(text, [](unsigned char each) { return each < 0x80; });
+  std::string clean = is_ascii ? text : json::parse(to_text(text)).get<std::string>();
+  // XML has no way to write these two either.
+  for (const char* banned : {"\uFFFE", "\uFFFF"}) {
+    for (std::size_t at = 0; (at = clean.find(banned, at)) != std::string::npos;) {
+      clean.replace(at, 3, "\uFFFD");
+    }
+  }
+  std::ranges::replace_if(
+      clean, [](unsigned char each) { return each < ' ' && each != '\t' && each != '\n'; }, '?');
+  return clean;
+}
+
+std::string escaped(const std::string& text) {
+  std::string safe;
+  for (const char each : printable(text)) {
+    const bool is_markup = std::string_view("&<>\"'").find(each) != std::string_view::npos;
+    is_markup ? safe += fmt::format("&#{};", int{each}) : safe += each;
+  }
+  return safe;
+}
+
+fact_list facts_of(const run_view& run) {
+  const run_record& record = *run.record;
+  const device_facts& on = record.device;
+  const tally found = tally_of(run);
+  const auto with = [](const char* before, const std::string& text) {
+    return text.empty() ? "" : before + text;
+  };
+  const std::string version =
+      on.driver_version != 0 ? std::to_string(on.driver_version) : "unknown";
+  return {{"machine", title_of(record)},
+          {"hardware", on.name.empty() ? "unknown"
+                                       : fmt::format("{} ({}, {})", on.name, on.architecture,
+                                                     format_size(on.total_bytes))},
+          {"results", on.name.empty() ? "none"
+                      : on.simulated  ? "simulated"
+                                      : "real"},
+          {"driver",
+           on.driver_release ? *on.driver_release + ", version " + version : "version " + version},
+          {"platform", fmt::format("{} {}{}", on.wsl2 ? "WSL2" : "Linux", on.kernel_release,
+                                   on.container ? ", in a container" : "")},
+          {"kernels", on.kernels},
+          {"build", record.version + ", commit " + record.commit},
+          {"run", fmt::format("{} level{}{}, seed {}, {}, {:.0f} s", name_of(record.level),
+                              with(", only ", record.selection),
+                              with(", PAGEQUILT_CONF=", record.configuration), record.seed,
+                              record.started, record.seconds)},
+          {"cases", counts_of(found)},
+          {"driver verdict", name_of(found.driver)},
+          {"library verdict", name_of(found.library)}};
+}
+
+std::string counts_of(const tally& found) {
+  std::vector<std::string> parts;
+  for (std::size_t i = 0; i < found.counts.size(); ++i) {
+    if (found.counts[i] == 0) continue;
+    parts.push_back(fmt::format("{} {}", found.counts[i], name_of(static_cast<status>(i))));
+  }
+  return parts.empty() ? "none" : joined(parts);
+}
+
+std::string details_of(const case_result& result) {
+  std::vector<std::string> lines;
+  if (result.waiver) lines.push_back("waived because: " + *result.waiver);
+  if (!result.message.empty()) lines.push_back(result.message);
+  if (result.evidence) {
+    if (!result.requirements.empty()) {
+      lines.push_back("requirements in backend.h: " + joined(result.requirements));
+    }
+    if (!result.evidence->driver_calls.empty()) lines.emplace_back("the last driver calls:");
+    for (const std::string& call : result.evidence->driver_calls) lines.push_back("  " + call);
+    lines.push_back("to run it again: " + result.evidence->rerun);
+  }
+  return joined(lines, "\n");
+}
+
+}  // namespace pagequilt::conformance

@@ -1,0 +1,24 @@
+// What the forms say alike.
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "runner/verdicts.hpp"
+
+namespace pagequilt::conformance {
+
+/// Valid UTF-8, with no control character but tab and newline.
+std::string printable(const std::string& text);
+/// The same, safe as text or as an attribute in XML and HTML.
+std::string escaped(const std::string& text);
+
+/// Each has a label and a text, and all runs have the same labels.
+using fact_list = std::vector<std::pair<const char*, std::string>>;
+fact_list facts_of(const run_view& run);
+/// "91 pass, 3 unsupported".
+std::string counts_of(const tally& found);
+/// All that is known of a case that did not simply pass, in lines.
+std::string details_of(const case_result& result);
+
+}  // namespace pagequilt::conformance

@@ -1,0 +1,107 @@
+#include "runner/report.hpp"
+
+#include <fmt/format.h>
+#include <pagequilt/units.hpp>
+
+#include <set>
+
+#include "runner/files.hpp"
+#include "runner/verdicts.hpp"
+
+namespace pagequilt::conformance {
+namespace {
+
+void validate_report(const report& all) {
+  if (all.runs.empty()) throw bad_input("it has no runs");
+  const auto require_run = [&](const auto& each) {
+    if (each.run < all.runs.size()) return;
+    throw bad_input(fmt::format("{:.100} names run {}, and there is none", each.name, each.run));
+  };
+  std::ranges::for_each(all.regressions, require_run);
+  std::set<std::pair<std::size_t, std::string_view>> seen;
+  for (const case_result& each : all.cases) {
+    require_run(each);
+    if (!seen.emplace(each.run, each.name).second) {
+      throw bad_input(fmt::format("run {} has {:.100} twice", each.run, each.name));
+    }
+  }
+}
+
+json describe_tally(const tally& found) {
+  json counts = json::object();
+  for (std::size_t i = 0; i < found.counts.size(); ++i) {
+    counts[name_of(static_cast<status>(i))] = found.counts[i];
+  }
+  return {{"passed", found.problems.empty()},
+          {"verdicts", {{"driver", name_of(found.driver)}, {"library", name_of(found.library)}}},
+          {"counts", counts}};
+}
+
+/// Copies the items, so that they belong to `run`.
+template <class Item>
+std::vector<Item> renumbered(const std::vector<const Item*>& items, std::size_t run) {
+  std::vector<Item> copies;
+  for (const Item* each : items) copies.emplace_back(*each).run = run;
+  return copies;
+}
+
+}  // namespace
+
+std::vector<run_view> runs_of(const report& all) {
+  std::vector<run_view> views;
+  views.reserve(all.runs.size());
+  for (const run_record& each : all.runs) views.push_back({views.size(), &each});
+  for (const case_result& each : all.cases) views.at(each.run).cases.push_back(&each);
+  for (const regression& each : all.regressions) views.at(each.run).regressions.push_back(&each);
+  return views;
+}
+
+std::string title_of(const run_record& run) {
+  return fmt::format("{}{}, {} device {}{}", run.host,
+                     run.rank ? fmt::format(", rank {}", *run.rank) : "", run.device.backend,
+                     run.device.index, run.profile.empty() ? "" : " under " + run.profile);
+}
+
+json to_json(const report& all) {
+  std::set<std::string> backends;
+  bool simulated = false;
+  for (const run_record& each : all.runs) {
+    backends.insert(each.device.backend);
+    simulated = simulated || each.device.simulated;
+  }
+  json out{{"format_version", 1}, {"backend", joined(backends)}, {"simulated", simulated}};
+  out.update(describe_tally(tally_of(all)));
+  json stored = encode(all);
+  for (const run_view& each : runs_of(all)) {
+    stored["runs"][each.index].update(describe_tally(tally_of(each)));
+  }
+  for (auto& field : stored.items()) out[field.key()] = std::move(field.value());
+  return out;
+}
+
+report read_report(const std::string& path) {
+  return read_record<report>(path, 256 * mib, "conformance report", &validate_report);
+}
+
+report merge(const std::vector<report>& parts) {
+  report all;
+  std::vector<run_view> taken;
+  for (const report& part : parts) {
+    for (const run_view& next : runs_of(part)) {
+      const auto is_the_same = [&](const run_view& other) {
+        return *other.record == *next.record &&
+               renumbered(other.cases, 0) == renumbered(next.cases, 0) &&
+               renumbered(other.regressions, 0) == renumbered(next.regressions, 0);
+      };
+      if (std::ranges::any_of(taken, is_the_same)) continue;
+      std::ranges::move(renumbered(next.cases, taken.size()), std::back_inserter(all.cases));
+      std::ranges::move(renumbered(next.regressions, taken.size()),
+                        std::back_inserter(all.regressions));
+      all.runs.push_back(*next.record);
+      taken.push_back(next);
+    }
+  }
+  return all;
+}
+
+}  // namespace pagequilt::conformance

@@ -1,0 +1,139 @@
+// What a run of the suite found. docs/conformance.md describes the stored form.
+#pragma once
+
+#include <map>
+
+#include "protocol/records.hpp"
+
+namespace pagequilt::conformance {
+
+/// One device, tested once.
+struct run_record {
+  std::string host;
+  std::optional<int> rank;
+  device_facts device;
+  std::string profile;
+  /// PAGEQUILT_CONF.
+  std::string configuration;
+  std::string version;
+  std::string commit;
+  conformance::level level{};
+  /// The options that left out some of the level's cases; empty if none did.
+  std::string selection;
+  std::uint64_t seed = 0;
+  /// UTC, as ISO 8601.
+  std::string started;
+  double seconds = 0;
+  /// Why it ended before its last case.
+  std::optional<std::string> cut_short;
+
+  bool operator==(const run_record&) const = default;
+  static void fields(auto& self, auto visit) {
+    PAGEQUILT_FIELD(host);
+    PAGEQUILT_FIELD(rank);
+    PAGEQUILT_FIELD(device);
+    PAGEQUILT_FIELD(profile);
+    PAGEQUILT_FIELD(configuration);
+    PAGEQUILT_FIELD(version);
+    PAGEQUILT_FIELD(commit);
+    PAGEQUILT_FIELD(level);
+    PAGEQUILT_FIELD(selection);
+    PAGEQUILT_FIELD(seed);
+    PAGEQUILT_FIELD(started);
+    PAGEQUILT_FIELD(seconds);
+    PAGEQUILT_FIELD(cut_short);
+  }
+};
+
+/// How to look into a case that went wrong.
+struct evidence {
+  std::vector<std::string> driver_calls;
+  std::string rerun;
+
+  bool operator==(const evidence&) const = default;
+  static void fields(auto& self, auto visit) {
+    PAGEQUILT_FIELD(driver_calls);
+    PAGEQUILT_FIELD(rerun);
+  }
+};
+
+struct case_result {
+  std::string name;
+  conformance::status status = status::not_run;
+  /// An index into the report's runs.
+  std::size_t run = 0;
+  conformance::subject subject{};
+  std::vector<std::string> requirements;
+  bool simulated = false;
+  double seconds = 0;
+  std::string message;
+  std::optional<capability> lacks;
+  /// The waiver's reason.
+  std::optional<std::string> waiver;
+  std::optional<conformance::evidence> evidence;
+
+  bool operator==(const case_result&) const = default;
+  static void fields(auto& self, auto visit) {
+    PAGEQUILT_FIELD(name);
+    PAGEQUILT_FIELD(status);
+    PAGEQUILT_FIELD(run);
+    PAGEQUILT_FIELD(subject);
+    PAGEQUILT_FIELD(requirements);
+    PAGEQUILT_FIELD(simulated);
+    PAGEQUILT_FIELD(seconds);
+    PAGEQUILT_FIELD(message);
+    PAGEQUILT_FIELD(lacks);
+    PAGEQUILT_FIELD(waiver);
+    PAGEQUILT_FIELD(evidence);
+  }
+};
+
+/// A case that passed in the baseline.
+struct regression {
+  std::size_t run = 0;
+  std::string name;
+  status now{};
+
+  bool operator==(const regression&) const = default;
+  static void fields(auto& self, auto visit) {
+    PAGEQUILT_FIELD(run);
+    PAGEQUILT_FIELD(name);
+    PAGEQUILT_FIELD(now);
+  }
+};
+
+struct report {
+  std::vector<run_record> runs;
+  std::vector<regression> regressions;
+  std::vector<case_result> cases;
+
+  static void fields(auto& self, auto visit) {
+    PAGEQUILT_FIELD(runs);
+    PAGEQUILT_FIELD(regressions);
+    PAGEQUILT_FIELD(cases);
+  }
+};
+
+/// A run with what belongs to it. It points into a report.
+struct run_view {
+  std::size_t index;
+  const run_record* record;
+  std::vector<const case_result*> cases{};
+  std::vector<const regression*> regressions{};
+};
+
+std::vector<run_view> runs_of(const report& all);
+/// "node7, rank 3, cuda device 0".
+std::string title_of(const run_record& run);
+
+inline bool went_wrong(status outcome) {
+  return outcome == status::fail || outcome == status::crash || outcome == status::timeout;
+}
+
+/// The stored fields, and beside them the verdicts and counts, which reading ignores.
+json to_json(const report& all);
+report read_report(const std::string& path);
+/// A run that is given twice counts once.
+report merge(const std::vector<report>& parts);
+
+}  // namespace pagequilt::conformance

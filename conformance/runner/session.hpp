@@ -1,0 +1,49 @@
+// Carries out a plan: every selected case on every selected device.
+#pragma once
+
+#include <functional>
+
+#include "protocol/messages.hpp"
+#include "runner/journal.hpp"
+#include "runner/plan.hpp"
+
+namespace pagequilt::conformance {
+
+struct observer {
+  /// Called many times a second.
+  std::function<void(const std::string& doing)> progress;
+  /// Something that the user should see at once.
+  std::function<void(const std::string&)> notice;
+};
+
+class session {
+ public:
+  /// Finds the cases and the devices. Throws if the plan is bad, or has no device.
+  session(plan asked, observer watcher);
+
+  /// Before run(), every case is `not_run`.
+  [[nodiscard]] const report& results() const { return report_; }
+  void run();
+  /// Call once the results are safe elsewhere.
+  void close_journal();
+
+ private:
+  [[nodiscard]] order order_for(errand task, int device) const;
+  [[nodiscard]] std::vector<int> choose_devices();
+  void add_run(int device, bool is_only_one);
+  void open_journal();
+  void settle(std::size_t index);
+  /// Empty if it was interrupted.
+  std::optional<case_result> run_case(const case_info& next, case_result result,
+                                      const std::string& doing);
+
+  plan plan_;
+  observer watcher_;
+  std::vector<case_info> cases_;
+  /// Of one stress case.
+  double share_ = 0;
+  report report_;
+  journal journal_;
+};
+
+}  // namespace pagequilt::conformance
