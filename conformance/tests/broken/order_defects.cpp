@@ -1,0 +1,96 @@
+// Streams, events and capture.
+#include <atomic>
+
+#include "defects.hpp"
+
+namespace pagequilt::broken {
+namespace {
+
+/// An event finishes only with everything that its stream has queued since.
+void late_events(table& t) {
+  static pq_stream recorded_on = nullptr;
+  t.event_record = [](pq_driver* driver, int device, pq_event event, pq_stream stream) {
+    return sound().event_record(driver, device, event, recorded_on = stream);
+  };
+  t.event_query = [](pq_driver* driver, int device, pq_event event) {
+    sound().event_record(driver, device, event, recorded_on);
+    return sound().event_query(driver, device, event);
+  };
+}
+
+void copies_overtake(table& t) {
+  t.copy = [](pq_driver* driver, int device, void* to, const void* from, size_t bytes, void*) {
+    const pq_result result = sound().copy(driver, device, to, from, bytes, nullptr);
+    sound().stream_synchronize(driver, device, nullptr);
+    return result;
+  };
+}
+
+template <uint32_t Flags>
+void streams_with(table& t) {
+  t.stream_create = [](pq_driver* driver, int device, uint32_t, pq_stream* stream) {
+    return sound().stream_create(driver, device, Flags, stream);
+  };
+}
+
+void id_is_the_handle(table& t) {
+  t.stream_id = [](pq_driver*, int, pq_stream stream, uint64_t* id) {
+    return *id = reinterpret_cast<std::uintptr_t>(stream), pq_result{};
+  };
+}
+
+void streams_all_of_device_0(table& t) {
+  t.stream_device = [](pq_driver*, int, pq_stream, int* owner) { return *owner = 0, pq_result{}; };
+}
+
+void capture_ids_repeat(table& t) {
+  t.capture_state = [](pq_driver* driver, int device, pq_stream stream, pq_capture_state* state,
+                       uint64_t* id) {
+    const pq_result result = sound().capture_state(driver, device, stream, state, id);
+    *id = *state == PQ_CAPTURE_ACTIVE ? 1 : 0;
+    return result;
+  };
+}
+
+void graph_runs_once(table& t) {
+  t.graph_launch = [](auto... arguments) {
+    static std::atomic<bool> launched;
+    return launched.exchange(true) ? pq_result{} : sound().graph_launch(arguments...);
+  };
+}
+
+void one_mode_for_all_threads(table& t) {
+  t.capture_mode_exchange = [](pq_driver*, int, pq_capture_mode* mode) {
+    static std::atomic<pq_capture_mode> shared;
+    return *mode = shared.exchange(*mode), pq_result{};
+  };
+}
+
+void broken_capture_succeeds(table& t) {
+  t.capture_end = [](auto... arguments) { return sound().capture_end(arguments...), pq_result{}; };
+  t.graph_destroy = ignore;
+}
+
+}  // namespace
+
+defects order_defects() {
+  return {{"early_events", [](table& t) { t.event_query = ignore; }},
+          {"late_events", late_events},
+          {"wait_ignored", [](table& t) { t.stream_wait = ignore; }},
+          {"event_not_awaited", [](table& t) { t.event_synchronize = ignore; }},
+          {"stream_not_awaited", [](table& t) { t.stream_synchronize = ignore; }},
+          {"device_not_awaited", [](table& t) { t.device_synchronize = ignore; }},
+          {"device_event_covers_nothing", [](table& t) { t.event_record_device = ignore; }},
+          {"relaxed_mode_ignored", [](table& t) { t.capture_mode_exchange = ignore; }},
+          {"copies_overtake", copies_overtake},
+          {"every_stream_blocks", streams_with<PQ_STREAM_BLOCKING>},
+          {"no_stream_blocks", streams_with<0>},
+          {"id_is_the_handle", id_is_the_handle},
+          {"streams_all_of_device_0", streams_all_of_device_0},
+          {"capture_ids_repeat", capture_ids_repeat},
+          {"graph_runs_once", graph_runs_once},
+          {"one_mode_for_all_threads", one_mode_for_all_threads},
+          {"broken_capture_succeeds", broken_capture_succeeds}};
+}
+
+}  // namespace pagequilt::broken
