@@ -31,6 +31,7 @@ void try_out(const stream& on, capability wanted) {
   constexpr std::size_t bytes = 64 * kib;
   if (wanted == capability::host_functions) {
     gpu.call(&table::stream_call, on.get(), +[](void*) {}, nullptr);
+    on.synchronize();  // Or a stall on another stream could get ahead of it, and hold this one.
   } else if (wanted == capability::capture) {
     gpu.call(&table::capture_begin, on.get(), PQ_CAPTURE_RELAXED);
     // Some drivers refuse an empty graph.

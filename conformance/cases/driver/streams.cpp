@@ -43,6 +43,7 @@ struct order_fixture : fixture {
 
   bool follows(pq_stream later, pq_stream earlier) {
     need(capability::host_functions);
+    gpu.synchronize();
     const event reached(gpu);
     const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(400);
     const stall held(gpu, earlier);

@@ -221,7 +221,8 @@ typedef struct pq_backend_table {
   /** [STR-9] Later work waits for the event, [STR-10] as it was at this call. [STR-11] The event
    * may be of any device. */
   pq_result (*stream_wait)(pq_driver*, int device, pq_stream stream, pq_event event);
-  /** Runs a host function in stream order. The function must not call the driver. */
+  /** Runs a host function in stream order. The function must not call the driver. While it runs,
+   * those of other streams may have to wait. */
   pq_result (*stream_call)(pq_driver*, int device, pq_stream stream, void (*function)(void*),
                            void* argument);
   /** [COPY-1] Copies exactly these bytes, in any direction, at any offset and length. [COPY-2] A

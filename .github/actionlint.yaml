@@ -1,0 +1,2 @@
+self-hosted-runner:
+  labels: [nvidia, amd, wsl2, sm120]
