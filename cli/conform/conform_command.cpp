@@ -80,6 +80,19 @@ bool publish(const suite::report& all, const std::vector<output_file>& files, ou
   return problems.size() == of_the_runs;
 }
 
+/// If this run never ends, an earlier one's files must not pass for its result.
+void outdate(suite::report begun, const std::vector<output_file>& files) {
+  for (suite::run_record& each : begun.runs) {
+    each.cut_short = "the run has not ended; if it was cut off, --resume goes on with it";
+  }
+  for (const output_file& each : files) {
+    std::error_code ignored;
+    if (each.path.starts_with("/dev/") || !std::filesystem::is_regular_file(each.path, ignored))
+      continue;
+    suite::replace_file(each.path, each.form(begun));
+  }
+}
+
 void list_cases(const suite::plan& asked, outcome& result) {
   const auto cases = suite::select_cases(asked, suite::all_cases());
   result.fields["cases"] = suite::encode(cases);
@@ -123,7 +136,7 @@ void run_conform(const common_flags& common, const conform_flags& flags, outcome
   const auto say = [&](const std::string& text) { line.say(suite::printable(text)); };
   suite::session session(asked, {show, say});
   judged(session.results());  // An unusable baseline is refused before the run.
-  session.run();
+  session.run([&] { outdate(session.results(), files); });
   if (publish(judged(session.results()), files, result)) session.close_journal();
 }
 

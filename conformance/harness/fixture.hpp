@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <pagequilt/pagequilt.hpp>
 
+#include <array>
 #include <chrono>
 #include <functional>
 #include <memory>
@@ -59,6 +60,10 @@ class fixture {
   /// and returning. Other processes move that figure too, so it tries again.
   bool comes_back(std::size_t bytes,
                   const std::function<void(const std::function<void()>&)>& take) const;
+  /// `created`, null, and the vendor's two handles for default streams.
+  [[nodiscard]] std::array<pq_stream, 4> kinds_of_stream(const stream& created) const {
+    return {created.get(), nullptr, gpu.info().legacy_stream, gpu.info().per_thread_stream};
+  }
   /// Writes all of a block, or only its ends where that would take the host's RAM or time.
   std::vector<pattern> write_large(void* block, std::size_t bytes);
   /// Holds a stream up for calls that may rightly wait for the device, so it opens by itself too.

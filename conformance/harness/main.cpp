@@ -45,11 +45,19 @@ class case_test : public ::testing::Test {
     const auto made =
         declared_.make(tested_, seed_for(declared_.info.name, tested_.ordered().seed));
     const auto before = objects_with_the_driver();
-    made->run();
-    const auto after = objects_with_the_driver();
-    if (declared_.info.subject == subject::library && !HasFailure() && before && after) {
-      EXPECT_EQ(*after - *before, 0) << "objects were left with the driver";
+    const auto expect_no_leak = [&] {
+      const auto after = objects_with_the_driver();
+      if (declared_.info.subject == subject::library && !HasFailure() && before && after) {
+        EXPECT_EQ(*after - *before, 0) << "objects were left with the driver";
+      }
+    };
+    try {
+      made->run();
+    } catch (const skip&) {
+      expect_no_leak();  // It often follows a refusal, and so a rollback.
+      throw;
     }
+    expect_no_leak();
     reply_.status = status::pass;
   }
 
@@ -95,6 +103,20 @@ void run_case(target& tested, answer& reply) {
   reply.simulated = tested.used_a_profile();
 }
 
+void try_capability(target& tested, capability wanted, answer& reply) {
+  struct trial final : fixture {
+    using fixture::fixture;
+    using fixture::need;
+    void run() override {}
+  };
+  try {
+    trial(tested, 0).need(wanted);
+    reply.status = status::pass;
+  } catch (const skip& why) {
+    reply.reason = why.reason;
+  }
+}
+
 void carry_out(const order& given, answer& reply) {
   if (given.errand == errand::list) {
     for (const declared_case& each : declared_cases()) reply.cases.push_back(each.info);
@@ -106,6 +128,8 @@ void carry_out(const order& given, answer& reply) {
     reply.devices = tested.opened().device_count();
   } else if (given.errand == errand::describe) {
     reply.device = tested.describe();
+  } else if (given.errand == errand::try_capability) {
+    try_capability(tested, named<capability>(given.subject, "the capability"), reply);
   } else {
     run_case(tested, reply);
   }

@@ -1,5 +1,6 @@
 // When a case does not apply to a device, or could harm its host.
 #include <algorithm>
+#include <tuple>
 
 #include "harness/fixture.hpp"
 
@@ -78,6 +79,13 @@ void fixture::need(capability wanted) const {
   if (wanted == capability::free_figure && gpu.has(PQ_CAP_INTEGRATED)) {
     unsupported(wanted, "an integrated device's free figure is only advice");
   }
+  if (wanted == capability::kernels && tested.kernels_name() == "copies") {
+    unsupported(wanted, "there are none for this backend, so copies stand in");
+  }
+  if (wanted == capability::usage && !known(gpu.platform().process_device_bytes)) {
+    unsupported(wanted, "the driver has no figure for this process");
+  }
+  if (wanted == capability::peer) std::ignore = need_peer();
   // Any other failure is for the case itself to meet.
   const error outcome = failure_of([&] { try_out(queue, wanted); });
   if (outcome.status() == PQ_ERROR_UNSUPPORTED) unsupported(wanted, outcome.what());

@@ -70,7 +70,8 @@ const pq_kernel_table& target::kernels_for(const device& on) {
     if (result.status != PQ_SUCCESS) {
       throw error(PQ_ERROR_DRIVER,
                   "the suite's kernels do not load on this device (" + pagequilt::describe(result) +
-                      "); --kernels copies runs it without",
+                      (kernels_name() == "copies" ? "); export pq_kernels_entry"
+                                                  : "); --kernels copies runs it without"),
                   result.vendor_code);
     }
   }

@@ -3,7 +3,7 @@ target_link_libraries(pagequilt_kernels PUBLIC pagequilt_cpu_kernels ${CMAKE_DL_
 
 # Has images.cpp take in a file, by the macro PAGEQUILT_<name>.
 function(embed name file)
-  set_property(SOURCE images.cpp APPEND PROPERTY COMPILE_DEFINITIONS "PAGEQUILT_${name}=\"${file}\"")
+  target_compile_definitions(pagequilt_kernels PRIVATE "PAGEQUILT_${name}=\"${file}\"")
   set_property(SOURCE images.cpp APPEND PROPERTY OBJECT_DEPENDS "${file}")
 endfunction()
 

@@ -99,11 +99,21 @@ pq_result count_by_copies(const pq_kernel_target* on, pq_stream stream, const ui
   });
 }
 
+pq_result prepare_copies(const pq_kernel_target* on) {
+  relay queue(*on, nullptr);
+  pq_result result = queue.run([](tray*) {});
+  if (result.status == PQ_SUCCESS) {
+    return on->table->stream_synchronize(on->driver, on->device, nullptr);
+  }
+  result.call = "copying in their place, which needs host_allocate and stream_call,";
+  return result;
+}
+
 }  // namespace
 
 const pq_kernel_table& copy_kernels() {
   static const pq_kernel_table table{
-      sizeof(pq_kernel_table), PQ_KERNELS_VERSION, "copies", nullptr,
+      sizeof(pq_kernel_table), PQ_KERNELS_VERSION, "copies", &prepare_copies,
       &write_by_copies,        &count_by_copies,   nullptr,  nullptr};
   return table;
 }

@@ -15,9 +15,16 @@ inline constexpr int answer_descriptor = 3;
 inline constexpr int call_log_descriptor = 4;
 inline constexpr int page_descriptor = 5;
 
-enum class errand : std::uint8_t { list, count_devices, describe, run_case, partner };
+enum class errand : std::uint8_t {
+  list,
+  count_devices,
+  describe,
+  try_capability,
+  run_case,
+  partner
+};
 constexpr auto names_of(errand /*any*/) {
-  return std::array{"list", "count_devices", "describe", "run_case", "partner"};
+  return std::array{"list", "count_devices", "describe", "try_capability", "run_case", "partner"};
 }
 
 struct order {
@@ -26,7 +33,7 @@ struct order {
   std::string settings;
   std::string kernels = "auto";
   int device = 0;
-  /// The case's name, or the partner's task.
+  /// The name of the case or the capability, or the partner's task.
   std::string subject;
   std::uint64_t seed = 0;
   /// For a stress case.

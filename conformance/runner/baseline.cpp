@@ -22,13 +22,21 @@ void compare_with_baseline(report& now, const report& baseline) {
       return likeness(*run.record, *other.record);
     };
     const auto best = like_this(*std::ranges::max_element(earlier, {}, like_this));
+    if (run.cases.empty()) continue;
     std::map<std::string_view, bool> passed;
+    int devices = 0;
     for (const run_view& other : earlier) {
       if (like_this(other) != best) continue;
+      if (other.record->host == run.record->host) {
+        devices = std::max(devices, other.record->devices.value_or(0));
+      }
       for (const case_result* each : other.cases) {
         passed[each->name] |=
             each->status == status::pass || each->status == status::unexpected_pass;
       }
+    }
+    if (devices > run.record->devices.value_or(devices)) {
+      found.push_back({run.index, "having " + std::to_string(devices) + " devices", status::fail});
     }
     bool comparable = false;
     for (const case_result* each : run.cases) {

@@ -51,7 +51,8 @@ placement find_placement() {
     if (!number_in(rank)) continue;
     const bool several = number_in(size).value_or(1) > 1 || number_in(rank) > 0;
     return {name.data(), several ? number_in(rank) : std::nullopt,
-            number_in(local).value_or(number_in("SLURM_LOCALID").value_or(0))};
+            number_in(local).value_or(number_in("SLURM_LOCALID").value_or(0)),
+            several ? number_in(size) : std::nullopt};
   }
   return {name.data(), std::nullopt, 0};
 }

@@ -12,6 +12,8 @@ struct placement {
   std::optional<int> rank;
   /// Among the ranks of this host.
   int local_rank = 0;
+  /// How many there are in the job, if several.
+  std::optional<int> ranks{};
 
   /// Replaces %h with the host, %r with the rank and %% with %. Among several ranks, a name without
   /// %r gets ".rankN" before its extension, so that no two write one file.

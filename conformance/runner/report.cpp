@@ -45,6 +45,27 @@ std::vector<Item> renumbered(const std::vector<const Item*>& items, std::size_t 
   return copies;
 }
 
+constexpr const char* absent_host = "missing ranks";
+
+/// Jobs are told apart by their size alone.
+void note_missing_ranks(report& all) {
+  std::map<int, std::set<int>> jobs;
+  for (const run_record& each : all.runs) {
+    if (each.rank && each.ranks) jobs[*each.ranks].insert(*each.rank);
+  }
+  for (const auto& [size, present] : jobs) {
+    int first = 0;
+    while (present.contains(first)) ++first;
+    if (first >= size) continue;
+    run_record absent;
+    absent.host = absent_host;
+    absent.device.backend = all.runs.front().device.backend;
+    absent.cut_short = fmt::format("only {} of {} ranks have a report; the first without is {}",
+                                   present.size(), size, first);
+    all.runs.push_back(absent);
+  }
+}
+
 }  // namespace
 
 std::vector<run_view> runs_of(const report& all) {
@@ -93,7 +114,8 @@ report merge(const std::vector<report>& parts) {
                renumbered(other.cases, 0) == renumbered(next.cases, 0) &&
                renumbered(other.regressions, 0) == renumbered(next.regressions, 0);
       };
-      if (std::ranges::any_of(taken, is_the_same)) continue;
+      const bool was_absent = next.record->host == absent_host && next.cases.empty();
+      if (was_absent || std::ranges::any_of(taken, is_the_same)) continue;
       std::ranges::move(renumbered(next.cases, taken.size()), std::back_inserter(all.cases));
       std::ranges::move(renumbered(next.regressions, taken.size()),
                         std::back_inserter(all.regressions));
@@ -101,6 +123,8 @@ report merge(const std::vector<report>& parts) {
       taken.push_back(next);
     }
   }
+  if (all.runs.empty()) throw bad_input("the reports have no runs");
+  note_missing_ranks(all);
   return all;
 }
 

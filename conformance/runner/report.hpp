@@ -11,6 +11,9 @@ namespace pagequilt::conformance {
 struct run_record {
   std::string host;
   std::optional<int> rank;
+  /// How many the job had, and how many devices the backend showed.
+  std::optional<int> ranks;
+  std::optional<int> devices;
   device_facts device;
   std::string profile;
   /// PAGEQUILT_CONF.
@@ -31,6 +34,8 @@ struct run_record {
   static void fields(auto& self, auto visit) {
     PAGEQUILT_FIELD(host);
     PAGEQUILT_FIELD(rank);
+    PAGEQUILT_FIELD(ranks);
+    PAGEQUILT_FIELD(devices);
     PAGEQUILT_FIELD(device);
     PAGEQUILT_FIELD(profile);
     PAGEQUILT_FIELD(configuration);
@@ -133,7 +138,7 @@ inline bool went_wrong(status outcome) {
 /// The stored fields, and beside them the verdicts and counts, which reading ignores.
 json to_json(const report& all);
 report read_report(const std::string& path);
-/// A run that is given twice counts once.
+/// A run that is given twice counts once. Ranks that are missing from a job get a run that says so.
 report merge(const std::vector<report>& parts);
 
 }  // namespace pagequilt::conformance

@@ -12,11 +12,14 @@
 
 #include "runner/commit.hpp"
 #include "runner/device_lock.hpp"
+#include "runner/files.hpp"
 #include "runner/glob.hpp"
 #include "runner/suite.hpp"
 
 namespace pagequilt::conformance {
 namespace {
+
+constexpr const char* interrupted_run = "the run was interrupted; --resume goes on with it";
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -37,6 +40,13 @@ std::string default_journal(const std::string& identity) {
   std::error_code ignored;
   std::filesystem::create_directories(folder + "/pagequilt", ignored);
   return fmt::format("{}/pagequilt/{:016x}.journal", folder, std::hash<std::string>()(identity));
+}
+
+/// Tells one build of a plug-in from the next. Zero for a name that is not a file's.
+std::size_t fingerprint(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return 0;
+  return std::hash<std::string>()(read_file(path, SIZE_MAX / 2));
 }
 
 /// What it printed, and then what it answered.
@@ -93,7 +103,7 @@ std::vector<int> session::choose_devices() {
   const response got = ask_suite(order_for(errand::count_devices, 0), plan_.time_limit,
                                  [&] { watcher_.progress("opening the backend"); });
   if (got.said.failure != 0) throw_failure(got);
-  const int count = got.said.devices;
+  const int count = device_count_ = got.said.devices;
   if (count <= 0) throw error(PQ_ERROR_UNAVAILABLE, "the backend has no device");
   // It must not turn into another backend halfway, if this one's driver dies.
   if (plan_.backend == "auto") plan_.backend = got.said.backend;
@@ -119,6 +129,8 @@ void session::add_run(int device, bool is_only_one) {
   }
   run.host = plan_.place.host;
   run.rank = plan_.place.rank;
+  run.ranks = plan_.place.ranks;
+  run.devices = device_count_;
   run.profile = plan_.profile;
   run.configuration = variable("PAGEQUILT_CONF");
   run.version = pq_version();
@@ -140,7 +152,8 @@ void session::open_journal() {
   const std::string identity =
       to_text({run.host, run.rank.value_or(0), run.version, run.commit, plan_.backend, plan_.device,
                run.profile, run.configuration, plan_.kernels, name_of(run.level), run.selection,
-               plan_.duration, encode(plan_.allowed)});
+               plan_.duration, encode(plan_.allowed), fingerprint(plan_.backend),
+               fingerprint(plan_.kernels)});
   const bool named = !plan_.journal.empty();
   if (named && plan_.resume && !std::filesystem::exists(plan_.journal)) {
     throw bad_input("there is no journal " + plan_.journal + " to resume");
@@ -151,7 +164,7 @@ void session::open_journal() {
     if (named || plan_.resume) throw;
     watcher_.notice(std::string(why.what()) + "; this run cannot be resumed");
   }
-  if (plan_.resume && journal_.header()) {
+  if (plan_.resume && journal_.unfinished()) {
     const journal_header& begun = *journal_.header();
     if (begun.journal_of != identity || plan_.seed.value_or(begun.seed) != begun.seed) {
       throw bad_input(journal_.path() +
@@ -218,7 +231,7 @@ void session::settle(std::size_t index) {
     const std::string doing = fmt::format("[{}/{}] {}", index + 1, report_.cases.size(), next.name);
     auto done = interruption_guard::interrupted() ? std::nullopt : run_case(next, result, doing);
     if (!done) {
-      run.cut_short = "the run was interrupted; --resume goes on with it";
+      run.cut_short = interrupted_run;
       return;
     }
     result = std::move(*done);
@@ -245,18 +258,45 @@ void session::settle(std::size_t index) {
   }
 }
 
-void session::run() {
+void session::require_the_rest(std::size_t run) {
+  run_record& record = report_.runs[run];
+  for (const capability wanted : std::set(plan_.required.begin(), plan_.required.end())) {
+    const auto found_it = [&](const case_result& each) {
+      return each.run == run && each.lacks == wanted;
+    };
+    if (record.cut_short || std::ranges::any_of(report_.cases, found_it)) continue;
+    order given = order_for(errand::try_capability, record.device.index);
+    given.subject = name_of(wanted);
+    const response got =
+        ask_suite(given, plan_.time_limit, [&] { watcher_.progress("trying " + given.subject); });
+    if (got.how == ending::kind::interrupted) {
+      record.cut_short = interrupted_run;
+    } else if (got.said.status != status::pass) {
+      case_result& missing = report_.cases.emplace_back();
+      missing.name = "driver.required." + given.subject;
+      missing.status = status::fail;
+      missing.run = run;
+      missing.simulated = record.device.simulated;
+      missing.message = given.subject + " is required: " + message_of(got);
+      missing.lacks = wanted;
+    }
+  }
+}
+
+void session::run(const std::function<void()>& begun) {
   open_journal();
   for (run_record& each : report_.runs) {
     each.seed = *plan_.seed;
     each.started = journal_.header()->started;
     if (!each.cut_short) journal_.note_device(each.device);
   }
+  begun();
   const interruption_guard guard;
   for (std::size_t i = 0; i < report_.cases.size(); ++i) {
     const run_record& run = report_.runs[report_.cases[i].run];
     if (!run.cut_short) settle(i);
   }
+  for (std::size_t i = 0; i < report_.runs.size(); ++i) require_the_rest(i);
 }
 
 void session::close_journal() {

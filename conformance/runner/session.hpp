@@ -23,7 +23,8 @@ class session {
 
   /// Before run(), every case is `not_run`.
   [[nodiscard]] const report& results() const { return report_; }
-  void run();
+  /// Calls `begun` once nothing can refuse the run any more.
+  void run(const std::function<void()>& begun);
   /// Call once the results are safe elsewhere.
   void close_journal();
 
@@ -33,6 +34,8 @@ class session {
   void add_run(int device, bool is_only_one);
   void open_journal();
   void settle(std::size_t index);
+  /// Tries each required capability that no case has found missing.
+  void require_the_rest(std::size_t run);
   /// Empty if it was interrupted.
   std::optional<case_result> run_case(const case_info& next, case_result result,
                                       const std::string& doing);
@@ -42,6 +45,7 @@ class session {
   std::vector<case_info> cases_;
   /// Of one stress case.
   double share_ = 0;
+  int device_count_ = 0;
   report report_;
   journal journal_;
 };

@@ -8,7 +8,8 @@ namespace {
 /// A waiver can also keep a case from running.
 bool gave_a_result(const case_result& result) {
   return result.status == status::pass || result.status == status::unexpected_pass ||
-         went_wrong(result.status) || (result.status == status::waived && result.evidence);
+         went_wrong(result.status) ||
+         (result.status == status::waived && result.evidence && !result.lacks);
 }
 
 verdict verdict_on(subject judged, const run_view& run) {

@@ -81,7 +81,8 @@ bool in_scope(const waiver& each, const device_facts& on) {
          (!each.platform || (each.platform == platform_kind::wsl2) == on.wsl2) &&
          admits(each.kernel_release, on.kernel_release) &&
          admits(each.driver_release, on.driver_release.value_or("")) &&
-         admits(each.driver_version, on.driver_version);
+         admits(each.driver_version, on.driver_version) &&
+         (!each.driver_version || on.driver_version != 0);
 }
 
 }  // namespace

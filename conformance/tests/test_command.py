@@ -61,8 +61,15 @@ def test_require_turns_a_missing_capability_into_a_failure(conform):
     assert conform("--require", "vmm", only=[PEER, PLAIN]).status == 0
     for flags in (["--require", "peer"], ["--require"]):
         result = conform(*flags, only=[PEER, PLAIN])
-        assert result.statuses == {PEER: "fail", PLAIN: "pass"}
+        assert (result.statuses[PEER], result.statuses[PLAIN]) == ("fail", "pass")
         assert result.status == 1
+
+
+@pytest.mark.parametrize("missing", ["peer", "usage", "kernels"])
+def test_require_holds_whichever_cases_run(conform, missing):
+    result = conform("--kernels", "copies", "--require", f"vmm,{missing}", only=[PLAIN])
+    assert result.statuses == {PLAIN: "pass", f"driver.required.{missing}": "fail"}
+    assert result.status == 1
 
 
 def test_device_all_covers_each(conform):

@@ -1,10 +1,11 @@
 """A run that is cut off can go on."""
 
+import json
 import signal
 from pathlib import Path
 
 import pytest
-from conftest import MAPS, PLAIN
+from conftest import BROKEN, MAPS, PLAIN
 
 EARLIER = "driver.device.describes_itself"
 THREE = [EARLIER, MAPS, PLAIN]
@@ -28,6 +29,25 @@ def test_an_interruption_costs_none(conform):
     assert resumed.statuses == dict.fromkeys(THREE, "pass")
     assert resumed.report["runs"][0]["seed"] == stopped.report["runs"][0]["seed"]
     assert not list(Path("state").rglob("*.journal"))
+
+
+def test_a_finished_journal_is_not_replayed(conform):
+    assert conform("--journal", "j", only=[MAPS]).status == 0
+    result = conform("--journal", "j", "--resume", only=[MAPS], defect="aliases_differ")
+    assert result.statuses == {MAPS: "fail"}
+
+
+def test_a_rebuilt_plug_in_cannot_resume(conform):
+    Path("b.so").write_bytes(BROKEN.read_bytes())
+    conform("--journal", "j", backend="./b.so", only=THREE, defect="kill_the_runner")
+    Path("b.so").write_bytes(BROKEN.read_bytes() + b"changed")
+    assert conform("--journal", "j", "--resume", backend="./b.so", only=THREE).status == 2
+
+
+def test_an_earlier_pass_does_not_outlive_a_reboot(conform):
+    assert conform("--report", "r.json", only=THREE).status == 0
+    conform("--report", "r.json", only=THREE, defect="kill_the_runner")
+    assert json.loads(Path("r.json").read_text())["verdicts"]["driver"] == "incomplete"
 
 
 def test_a_torn_last_line_is_dropped(conform):

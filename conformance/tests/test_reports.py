@@ -101,6 +101,22 @@ def test_a_baseline_fails_a_pass_that_became_anything_else(conform):
     assert xml.parse("r.xml").find("testsuite").get("failures") == "1"
 
 
+def test_a_device_that_has_gone_is_a_regression(conform):
+    flags = ["--device", "all"]
+    conform(*flags, "--report", "old.json", only=[PLAIN], PAGEQUILT_CONF="broken.devices=2")
+    result = conform(*flags, "--baseline", "old.json", only=[PLAIN])
+    assert [each["name"] for each in result.report["regressions"]] == ["having 2 devices"]
+    assert result.status == 1
+
+
+def test_a_merge_is_incomplete_until_it_has_every_rank(conform):
+    for rank in "01":
+        conform("--report", "%r.json", only=[PLAIN], SLURM_PROCID=rank, SLURM_STEP_NUM_TASKS="2")
+    part = conform("--merge", "0.json", "--report", "all.json", backend=None)
+    assert (part.status, part.report["verdicts"]["driver"]) == (1, "incomplete")
+    assert conform("--merge", "all.json", "1.json", backend=None).status == 0
+
+
 def test_a_baseline_with_no_case_in_common_is_refused(conform):
     conform("--report", "old.json", only=[MAPS])
     assert conform("--baseline", "old.json", only=[PLAIN]).status == 2

@@ -27,6 +27,11 @@ def test_a_stale_waiver_fails_the_run_unless_intermittent(conform):
     assert conform(*waive(intermittent=True), only=[MAPS]).status == 0
 
 
+def test_a_waived_lack_is_no_result(conform):
+    result = conform(*waive(case="driver.peer.*"), "--require", "peer", only=["driver.peer.*"])
+    assert (result.status, set(result.statuses.values())) == (1, {"waived"})
+
+
 def test_skip_keeps_a_case_from_running_but_is_no_result(conform):
     result = conform(*waive(skip=True), only=[MAPS, PLAIN], defect="kill_the_runner")
     assert (result.status, result.statuses) == (0, {MAPS: "waived", PLAIN: "pass"})
@@ -47,6 +52,7 @@ def test_skip_keeps_a_case_from_running_but_is_no_result(conform):
         ({"kernel_release": "*WSL2*"}, "waived"),
         ({"kernel_release": "2.6.*"}, "fail"),
         ({"driver_release": {"from": "1"}}, "fail"),
+        ({"driver_version": {"below": 13000}}, "fail"),
         ({"device": "sm_120", "platform": "linux"}, "fail"),
     ],
 )

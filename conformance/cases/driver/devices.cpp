@@ -17,9 +17,7 @@ DRIVER_CASE(device, runs_kernels, quick, "STR-1") {
   EXPECT_TRUE(data.holds(q, old));
   data.write(q, at(block.get(), between(0, mib / 2 - 1) * 8), 8);
   EXPECT_FALSE(data.holds(q, old)) << "one wrong word went unnoticed";
-  if (tested.kernels_name() == "copies") {
-    unsupported(capability::kernels, "there are none for this backend, so copies stand in");
-  }
+  need(capability::kernels);
 }
 
 DRIVER_CASE(device, describes_itself, quick, "DEV-2") {
@@ -90,10 +88,12 @@ DRIVER_CASE(device, synchronize_waits_for_every_stream, quick, "DEV-4") {
   need(capability::host_functions);
   const plain_memory block(gpu, mib);
   const stream other(gpu);
-  stall held(other);
-  const pattern late = data.write(other.get(), block.get(), mib);
-  EXPECT_TRUE(blocks_until_opened(held, [&] { gpu.synchronize(); }));
-  EXPECT_TRUE(data.holds(q, late));
+  for (pq_stream each : kinds_of_stream(other)) {
+    stall held(gpu, each);
+    const pattern late = data.write(each, block.get(), mib);
+    EXPECT_TRUE(blocks_until_opened(held, [&] { gpu.synchronize(); })) << "for stream " << each;
+    EXPECT_TRUE(data.holds(q, late));
+  }
 }
 
 DRIVER_CASE(device, outlives_another_instance, full, "OPEN-2") {

@@ -9,18 +9,18 @@ struct event_fixture : fixture {
     need(capability::host_functions);
   }
 
-  /// Writes the block on the slow stream, and records the event after that.
-  pattern write_and_record(const event& after) {
-    const pattern made = data.write(slow.get(), block.get(), mib);
-    after.record(slow.get());
+  /// Writes the block, and records the event after that.
+  pattern write_and_record(const event& after, pq_stream writer) {
+    const pattern made = data.write(writer, block.get(), mib);
+    after.record(writer);
     return made;
   }
-  /// The check on `q` has had time to run too soon.
-  ::testing::AssertionResult arrives_in_order(stall& held, const pattern& made) {
-    data.check(q, made);
+  /// The reader's check has had time to run too soon.
+  ::testing::AssertionResult arrives_in_order(stall& held, const pattern& made, pq_stream reader) {
+    data.check(reader, made);
     linger();
     held.open();
-    return data.intact(q);
+    return data.intact(reader);
   }
 
   const plain_memory block{gpu, mib};
@@ -32,67 +32,80 @@ struct event_fixture : fixture {
 
 EVENT_CASE(finish_with_their_work, "EVT-4") {
   EXPECT_TRUE(marker.finished()) << "it was never recorded";
-  stall held(slow);
-  write_and_record(marker);
-  linger();
-  EXPECT_FALSE(marker.finished()) << "its stream is still held up";
-  held.open();
-  slow.synchronize();
-  EXPECT_TRUE(marker.finished());
+  // From the second round on, the event has finished once before.
+  for (pq_stream each : kinds_of_stream(slow)) {
+    stall held(gpu, each);
+    write_and_record(marker, each);
+    linger();
+    EXPECT_FALSE(marker.finished()) << "stream " << each << " is still held up";
+    held.open();
+    gpu.call(&table::stream_synchronize, each);
+    EXPECT_TRUE(marker.finished());
+  }
 }
 
 EVENT_CASE(cover_nothing_later, "EVT-2") {
-  const pattern made = write_and_record(marker);
+  const pattern made = write_and_record(marker, slow.get());
   const stall held(slow);
   for (int tries = 0; tries < 60 && !marker.finished(); ++tries) linger();
   ASSERT_TRUE(marker.finished()) << "it waits for work that was queued after it";
+  held.open();
   EXPECT_TRUE(data.holds(q, made));
 }
 
 EVENT_CASE(synchronize_waits, "EVT-5") {
-  stall held(slow);
-  const pattern made = write_and_record(marker);
-  EXPECT_TRUE(blocks_until_opened(held, [&] { marker.synchronize(); }));
-  EXPECT_TRUE(data.holds(q, made));
+  for (int use = 1; use <= 2; ++use) {
+    stall held(slow);
+    const pattern made = write_and_record(marker, slow.get());
+    EXPECT_TRUE(blocks_until_opened(held, [&] { marker.synchronize(); })) << "in use " << use;
+    EXPECT_TRUE(data.holds(q, made));
+  }
 }
 
-EVENT_CASE(order_two_streams, "STR-9") {
-  stall held(slow);
-  const pattern made = write_and_record(marker);
-  queue.wait(marker);
-  EXPECT_TRUE(arrives_in_order(held, made));
+EVENT_CASE(order_two_streams, "STR-4 STR-9") {
+  for (pq_stream each : kinds_of_stream(slow)) {
+    for (const auto& [writer, reader] : {std::pair(each, q), std::pair(q, each)}) {
+      stall held(gpu, writer);
+      const pattern made = write_and_record(marker, writer);
+      gpu.call(&table::stream_wait, reader, marker.get());
+      EXPECT_TRUE(arrives_in_order(held, made, reader)) << reader << " after " << writer;
+    }
+  }
 }
 
 EVENT_CASE(a_wait_outlives_recording_again, "STR-10") {
   const stream idle(gpu);
   stall first(queue);
   stall held(slow);
-  const pattern made = write_and_record(marker);
+  const pattern made = write_and_record(marker, slow.get());
   queue.wait(marker);
   marker.record(idle.get());
   first.open();
-  EXPECT_TRUE(arrives_in_order(held, made));
+  EXPECT_TRUE(arrives_in_order(held, made, q));
 }
 
 EVENT_CASE(a_wait_outlives_destruction, "EVT-1") {
-  std::optional<event> doomed(gpu);
+  owned<pq_event, &table::event_create, &table::event_destroy> doomed(gpu);
   stall held = slow_down(slow.get());
-  const pattern made = write_and_record(*doomed);
-  queue.wait(*doomed);
+  const pattern made = data.write(slow.get(), block.get(), mib);
+  gpu.call(&table::event_record, doomed.get(), slow.get());
+  gpu.call(&table::stream_wait, q, doomed.get());
   doomed.reset();
-  EXPECT_TRUE(arrives_in_order(held, made));
+  EXPECT_TRUE(arrives_in_order(held, made, q));
 }
 
 EVENT_CASE(can_cover_the_device, "EVT-3") {
   need(capability::device_events);
-  stall held(slow);
-  const pattern made = data.write(slow.get(), block.get(), mib);
-  gpu.call(&table::event_record_device, marker.get());
-  linger();
-  EXPECT_FALSE(marker.finished());
-  held.open();
-  marker.synchronize();
-  EXPECT_TRUE(data.holds(q, made));
+  for (pq_stream each : kinds_of_stream(slow)) {
+    stall held(gpu, each);
+    const pattern made = data.write(each, block.get(), mib);
+    gpu.call(&table::event_record_device, marker.get());
+    linger();
+    EXPECT_FALSE(marker.finished()) << "stream " << each << " is still held up";
+    held.open();
+    marker.synchronize();
+    EXPECT_TRUE(data.holds(q, made));
+  }
 }
 
 }  // namespace

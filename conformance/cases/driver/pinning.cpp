@@ -61,6 +61,14 @@ PINNING_CASE(runtime_pinned_memory_carries_data, quick, "PIN-7 PIN-8") {
   expect_reachable(pinned.get());
 }
 
+PINNING_CASE(freeing_unpins, quick, "PIN-10") {
+  need(capability::runtime_pinned);
+  pinned_memory pinned(gpu, 32 * mib);
+  EXPECT_EQ(pinned_status(pinned.get()), PQ_SUCCESS);
+  pinned.reset();
+  EXPECT_EQ(pinned_status(pinned.get()), PQ_ERROR_INVALID_ARGUMENT);
+}
+
 PINNING_CASE(an_overlap_is_refused, quick, "PIN-2") {
   need(capability::registration);
   void* middle = at(memory.get(), bytes);

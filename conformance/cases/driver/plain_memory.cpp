@@ -111,6 +111,20 @@ CASE_WITH(byte_fixture, driver, copy, fill_is_exact_at_any_offset, quick, "COPY-
   });
 }
 
+DRIVER_CASE(copy, fill_keeps_its_place, quick, "COPY-4") {
+  need(capability::fill);
+  const plain_memory block(gpu, mib);
+  const pattern before = data.write(q, block.get(), mib);
+  queue.synchronize();
+  stall held = slow_down(q);
+  data.check(q, before);
+  gpu.call(&table::fill, block.get(), std::uint8_t{0}, mib, q);
+  linger();
+  held.open();
+  EXPECT_TRUE(data.intact(q)) << "the fill overtook a kernel";
+  EXPECT_FALSE(data.holds(q, before));
+}
+
 DRIVER_CASE(copy, has_read_a_pageable_source_on_return, quick, "COPY-2") {
   need(capability::host_functions);
   for (const std::size_t bytes : {4 * kib, mib}) {

@@ -87,9 +87,9 @@ DRIVER_CASE(streams, the_default_ones_work, quick, "STR-4") {
 
 DRIVER_CASE(streams, a_destroyed_one_finishes_its_work, quick, "STR-5") {
   const plain_memory block(gpu, mib);
-  std::optional<stream> doomed(gpu);
-  stall held = slow_down(doomed->get());
-  const pattern made = data.write(doomed->get(), block.get(), mib);
+  owned<pq_stream, &table::stream_create, &table::stream_destroy> doomed(gpu, 0U);
+  stall held = slow_down(doomed.get());
+  const pattern made = data.write(doomed.get(), block.get(), mib);
   doomed.reset();
   held.open();
   gpu.synchronize();

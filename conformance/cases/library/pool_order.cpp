@@ -6,36 +6,49 @@
 namespace pagequilt::conformance {
 namespace {
 
-// A slow stream has yet to read a block when it is freed, in each of the ways to say so.
-POOL_CASE(a_block_in_use_is_not_reused, quick) {
-  need(capability::host_functions);
-  const stream slow(gpu);
-  const std::array<std::function<void(buffer&)>, 3> ways{
-      [&](buffer& block) { block.set_stream(slow.get()); },
-      [&](buffer& block) { block.record_stream(slow.get()); },
-      [&](buffer& block) { block.set_stream(no_stream); }};
-  for (std::size_t way = 0; way < ways.size(); ++way) {
-    const pool from = make_pool("slack=0");
-    const attachment attach_slow(from, slow.get());
-    const attachment attach(from, q);
-    std::vector<buffer> blocks;
-    stall held(gpu, slow.get(), std::chrono::milliseconds(250));
-    for (const std::size_t bytes : {64 * kib, 16 * mib}) {
-      buffer& block = blocks.emplace_back(from, bytes, q);
-      const pattern written = data.write(q, block.data(), bytes);
+struct reuse_fixture : pool_fixture {
+  using pool_fixture::pool_fixture;
+
+  /// `slow` has yet to read a block when it is freed, in each of the ways to say so.
+  void expect_no_early_reuse(pq_stream slow) {
+    need(capability::host_functions);
+    const std::array<std::function<void(buffer&)>, 3> ways{
+        [&](buffer& block) { block.set_stream(slow); },
+        [&](buffer& block) { block.record_stream(slow); },
+        [&](buffer& block) { block.set_stream(no_stream); }};
+    for (std::size_t way = 0; way < ways.size(); ++way) {
+      const pool from = make_pool("slack=0");
+      std::optional<attachment> attach_slow;
+      if (slow != gpu.info().per_thread_stream) attach_slow.emplace(from, slow);
+      const attachment attach(from, q);
+      std::vector<buffer> blocks;
+      stall held(gpu, slow, std::chrono::milliseconds(250));
+      for (const std::size_t bytes : {64 * kib, 16 * mib}) {
+        buffer& block = blocks.emplace_back(from, bytes, q);
+        const pattern written = data.write(q, block.data(), bytes);
+        queue.synchronize();
+        data.check(slow, written);
+        ways[way](block);
+      }
+      blocks.clear();
+      for (const std::size_t bytes : {64 * kib, 16 * mib}) {
+        data.write(q, blocks.emplace_back(from, bytes, q).data(), bytes);
+      }
+      linger();
+      held.open();
+      EXPECT_TRUE(data.intact(slow)) << "way " << way << ", stream " << slow;
       queue.synchronize();
-      data.check(slow.get(), written);
-      ways[way](block);
     }
-    blocks.clear();
-    for (const std::size_t bytes : {64 * kib, 16 * mib}) {
-      data.write(q, blocks.emplace_back(from, bytes, q).data(), bytes);
-    }
-    linger();
-    held.open();
-    EXPECT_TRUE(data.intact(slow.get())) << "way " << way;
-    queue.synchronize();
   }
+};
+
+POOL_CASE_WITH(reuse_fixture, a_block_in_use_is_not_reused, quick) {
+  expect_no_early_reuse(stream(gpu).get());
+}
+
+POOL_CASE_WITH(reuse_fixture, default_streams_keep_their_blocks, full) {
+  expect_no_early_reuse(nullptr);
+  expect_no_early_reuse(gpu.info().per_thread_stream);
 }
 
 struct churn_fixture : pool_fixture {

@@ -18,6 +18,7 @@ inline const table& sound() { return *pq_embedded_backend(); }
 /// An entry that reports success, and does nothing.
 inline constexpr auto ignore = [](auto... /*arguments*/) { return pq_result{}; };
 inline constexpr pq_result driver_error{PQ_ERROR_DRIVER, 999, "broken"};
+inline constexpr auto refuse = [](auto... /*arguments*/) { return driver_error; };
 inline constexpr std::size_t mib = std::size_t{1} << 20;
 
 defects general_defects();

@@ -158,6 +158,7 @@ defects memory_defects() {
           {"refuses_with_room_left", refuses_with_room_left},
           {"free_leaks", [](table& t) { t.memory_free = ignore; }},
           {"release_leaks", [](table& t) { t.page_release = ignore; }},
+          {"pinned_memory_leaks", [](table& t) { t.host_free = ignore; }},
           {"short_copies", short_copies},
           {"long_fills", long_fills},
           {"pageable_source_read_late", pageable_source_read_late},

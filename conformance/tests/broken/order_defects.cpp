@@ -18,6 +18,28 @@ void late_events(table& t) {
   };
 }
 
+void events_finish_only_once(table& t) {
+  t.event_query = [](pq_driver* driver, int device, pq_event event) {
+    static int seen_finished = 0;  // The first time is before it has been recorded.
+    const pq_result result =
+        seen_finished < 2 ? sound().event_query(driver, device, event) : pq_result{};
+    if (result.status == PQ_SUCCESS) ++seen_finished;
+    return result;
+  };
+}
+
+void null_stream_never_waits(table& t) {
+  t.stream_wait = [](pq_driver* driver, int device, pq_stream stream, pq_event event) {
+    return stream != nullptr ? sound().stream_wait(driver, device, stream, event) : pq_result{};
+  };
+}
+
+void fills_overtake(table& t) {
+  t.fill = [](pq_driver* driver, int device, void* to, uint8_t value, size_t bytes, void*) {
+    return sound().fill(driver, device, to, value, bytes, nullptr);
+  };
+}
+
 void copies_overtake(table& t) {
   t.copy = [](pq_driver* driver, int device, void* to, const void* from, size_t bytes, void*) {
     const pq_result result = sound().copy(driver, device, to, from, bytes, nullptr);
@@ -82,6 +104,11 @@ defects order_defects() {
           {"device_not_awaited", [](table& t) { t.device_synchronize = ignore; }},
           {"device_event_covers_nothing", [](table& t) { t.event_record_device = ignore; }},
           {"relaxed_mode_ignored", [](table& t) { t.capture_mode_exchange = ignore; }},
+          {"events_stay", [](table& t) { t.event_destroy = refuse; }},
+          {"streams_stay", [](table& t) { t.stream_destroy = refuse; }},
+          {"events_finish_only_once", events_finish_only_once},
+          {"null_stream_never_waits", null_stream_never_waits},
+          {"fills_overtake", fills_overtake},
           {"copies_overtake", copies_overtake},
           {"every_stream_blocks", streams_with<PQ_STREAM_BLOCKING>},
           {"no_stream_blocks", streams_with<0>},

@@ -198,6 +198,7 @@ typedef struct pq_backend_table {
   pq_result (*host_unregister)(pq_driver*, int device, void* address);
   /** [PIN-7] Page-aligned memory that copies can use. */
   pq_result (*host_allocate)(pq_driver*, int device, size_t bytes, void** address);
+  /** [PIN-10] The address is then no longer pinned. */
   pq_result (*host_free)(pq_driver*, int device, void* address);
   /** [PIN-8] Where kernels reach a pinned byte. [PIN-9] PQ_ERROR_INVALID_ARGUMENT means that the
    * address is not pinned. */
