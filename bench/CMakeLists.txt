@@ -1,5 +1,4 @@
 find_package(benchmark REQUIRED)
-find_package(fmt REQUIRED)
 
 # The peers, where the machine can build them.
 add_library(pagequilt_peers INTERFACE)

@@ -11,6 +11,7 @@ find_path(PAGEQUILT_CUDA_INCLUDE_DIR cudaTypedefs.h
           HINTS ${CUDAToolkit_INCLUDE_DIRS}
                 "${PROJECT_SOURCE_DIR}/build/cuda-headers/nvidia/cuda_runtime/include"
           PATHS /usr/local/cuda/include
+          PATH_SUFFIXES nvidia/cuda_runtime/include  # NVIDIA's Python package, for a wheel
           DOC "The folder of cuda.h, version 12.0 or later")
 if(PAGEQUILT_CUDA_INCLUDE_DIR)
   file(STRINGS "${PAGEQUILT_CUDA_INCLUDE_DIR}/cuda.h" line REGEX "^#define CUDA_VERSION ")

@@ -2,7 +2,11 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-install(TARGETS pagequilt pagequilt_headers EXPORT pagequilt INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+if(SKBUILD)
+  set(links LIBRARY NAMELINK_SKIP)
+endif()
+install(TARGETS pagequilt pagequilt_headers EXPORT pagequilt ${links}
+        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(DIRECTORY core/include/ conformance/include/ TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)

@@ -8,8 +8,6 @@ target_link_libraries(pagequilt_cpu_kernels PUBLIC pagequilt_headers)
 if(NOT PAGEQUILT_BUILD_CLI)
   return()
 endif()
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
 set(commit_file "${CMAKE_CURRENT_BINARY_DIR}/commit.cpp")
 add_custom_target(pagequilt_commit BYPRODUCTS "${commit_file}"

@@ -1,9 +1,8 @@
-find_package(nlohmann_json REQUIRED)
-
 add_library(pagequilt_core OBJECT
   src/api/backend_api.cpp
   src/api/general_api.cpp
   src/api/pool_api.cpp
+  src/api/shared_api.cpp
   src/api/staging_api.cpp
   src/api/transfer_api.cpp
   src/diagnosis/advice.cpp
@@ -68,7 +67,10 @@ add_library(pagequilt::pagequilt ALIAS pagequilt)
 target_link_libraries(pagequilt PUBLIC pagequilt_headers PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The host backend's threads run the library's code, so it is never unloaded.
 target_link_options(pagequilt PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
-set_target_properties(pagequilt PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(pagequilt PROPERTIES SOVERSION 0)
+if(NOT SKBUILD)  # A wheel would hold a copy for each link.
+  set_target_properties(pagequilt PROPERTIES VERSION ${PROJECT_VERSION})
+endif()
 add_dependencies(pagequilt pagequilt_plugins)
 
 if(PAGEQUILT_BUILD_TESTS)

@@ -306,3 +306,10 @@ PQ_EXPORT CUresult cuGetProcAddress_v2(const char* name, void** function, int /*
   return CUDA_SUCCESS;
 }
 }
+
+/// PyTorch looks this one up by name.
+extern "C" PQ_EXPORT CUresult cuDevicePrimaryCtxGetState(CUdevice /*device*/, unsigned* /*flags*/,
+                                                         int* active) {
+  *active = 1;
+  return CUDA_SUCCESS;
+}

@@ -21,6 +21,13 @@ class backend {
   explicit backend(const pq_backend_table& table, const std::string& settings = "")
       : backend(&pq_backend_open_table, &table, settings) {}
 
+  /// See pq_shared_backend.
+  static backend of_process() {
+    pq_backend* found = nullptr;
+    check(pq_shared_backend(&found));
+    return backend(*found);
+  }
+
   [[nodiscard]] pq_backend* get() const noexcept { return handle_.get(); }
   [[nodiscard]] const pq_backend_table& table() const { return *pq_backend_get_table(get()); }
   [[nodiscard]] pq_driver* driver() const { return pq_backend_get_driver(get()); }
@@ -33,6 +40,8 @@ class backend {
   }
 
  private:
+  explicit backend(pq_backend& borrowed) : handle_(std::shared_ptr<void>(), &borrowed) {}
+
   template <class Source>
   backend(pq_status (*open)(Source, const char*, pq_backend**), Source source,
           const std::string& settings) {

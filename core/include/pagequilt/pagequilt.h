@@ -8,6 +8,7 @@
 
 #include <pagequilt/general.h>
 #include <pagequilt/pool.h>
+#include <pagequilt/shared.h>
 #include <pagequilt/staging.h>
 #include <pagequilt/transfer.h>
 

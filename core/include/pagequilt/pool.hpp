@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -32,6 +33,21 @@ class pool {
   explicit pool(const device& owner, const pq_pool_options& options = pool_options())
       : shared_(std::make_shared<shared>()) {
     check(pq_pool_create(owner.backend().get(), owner.index(), &options, &shared_->handle));
+  }
+
+  /// See pq_shared_pool.
+  static pool of_process(int device) {
+    struct registry {
+      std::mutex mutex;
+      std::map<pq_pool*, shared> pools;
+    };
+    static registry* const kept = std::make_unique<registry>().release();
+    pq_pool* found = nullptr;
+    check(pq_shared_pool(device, &found));
+    const std::lock_guard<std::mutex> lock(kept->mutex);
+    shared& state = kept->pools[found];
+    if (state.handle == nullptr) state.handle = found;
+    return pool(state);
   }
 
   [[nodiscard]] pq_pool* get() const noexcept { return shared_->handle; }
@@ -113,6 +129,8 @@ class pool {
     std::mutex mutex;
     std::shared_ptr<pressure_callback> callback;
   };
+
+  explicit pool(shared& borrowed) : shared_(std::shared_ptr<void>(), &borrowed) {}
 
   std::shared_ptr<shared> shared_;
 };

@@ -95,6 +95,13 @@ class host_pool {
     handle_.reset(made, &pq_host_pool_destroy);
   }
 
+  /// See pq_shared_host_pool.
+  static host_pool of_process(int device) {
+    pq_host_pool* found = nullptr;
+    check(pq_shared_host_pool(device, &found));
+    return host_pool(*found);
+  }
+
   [[nodiscard]] pq_host_pool* get() const noexcept { return handle_.get(); }
   [[nodiscard]] void* allocate(std::size_t bytes) const {
     void* block = nullptr;
@@ -114,6 +121,8 @@ class host_pool {
   }
 
  private:
+  explicit host_pool(pq_host_pool& borrowed) : handle_(std::shared_ptr<void>(), &borrowed) {}
+
   std::shared_ptr<pq_host_pool> handle_;
 };
 

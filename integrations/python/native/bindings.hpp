@@ -1,0 +1,109 @@
+// What the parts of the extension module share. _core.pyi documents what they define.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <pagequilt/pagequilt.hpp>
+
+#include <memory>
+#include <optional>
+
+namespace pagequilt::python {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+using without_gil = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_devices(nb::module_& module);
+void bind_pools(nb::module_& module);
+void bind_host_memory(nb::module_& module);
+void bind_transfers(nb::module_& module);
+
+template <class Work>
+auto while_others_run(Work work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+/// For an object that may wait for the device when it is made or destroyed. The last owner must
+/// hold the GIL.
+template <class Object, class... Arguments>
+std::shared_ptr<Object> make_patient(const Arguments&... arguments) {
+  auto made = while_others_run([&] { return std::make_unique<Object>(arguments...); });
+  return {made.release(),
+          [](Object* gone) { while_others_run([&] { std::default_delete<Object>()(gone); }); }};
+}
+
+/// A stream's handle, and the object that keeps it alive.
+struct held_stream {
+  /// None is PQ_NO_STREAM.
+  explicit held_stream(nb::handle given);
+
+  pq_stream handle;
+  nb::object keeper;
+};
+
+struct device_pool {
+  device gpu;
+  std::shared_ptr<const pool> blocks;
+};
+
+/// A Buffer shares it with DLPack's views, and with calls that have released the GIL.
+class device_block {
+ public:
+  device_block(device_pool from, std::size_t bytes, held_stream on);
+
+  [[nodiscard]] const device& gpu() const { return from_.gpu; }
+  [[nodiscard]] const buffer& memory() const { return memory_; }
+  [[nodiscard]] pq_stream latest_stream() const { return latest_.handle; }
+
+  void free_after_device() { memory_.set_stream(no_stream); }
+  /// Orders `next` after the block's latest stream, and makes it that.
+  void move_to(held_stream next);
+  /// The same for a stream that may be gone by the free.
+  void lend_to(pq_stream user) const;
+
+ private:
+  void make_follow(pq_stream follower) const;
+
+  device_pool from_;
+  held_stream latest_;
+  buffer memory_;
+};
+
+/// What Python's object holds. free() empties it.
+template <class Object>
+struct closable {
+  std::shared_ptr<Object> object;
+
+  [[nodiscard]] std::shared_ptr<Object> open() const {
+    if (!object) throw nb::value_error("this buffer has been freed");
+    return object;
+  }
+};
+
+/// Adds free() and the context manager.
+template <class Class>
+Class& add_free(Class& bound) {
+  using held = typename Class::Type;
+  return bound.def("free", [](held& self) { decltype(self.object)().swap(self.object); })
+      .def("__enter__", [](nb::object self) { return self; })
+      .def("__exit__", [](nb::handle self, const nb::args&) { self.attr("free")(); });
+}
+
+/// The device's end of a copy: a Buffer, whose size is checked, or a bare address.
+struct device_side {
+  /// With None for the stream, a Buffer's latest, else the default one.
+  device_side(nb::handle memory, std::size_t bytes, nb::handle on, const device& expected);
+
+  std::shared_ptr<device_block> owner;
+  void* address = nullptr;
+  pq_stream stream = nullptr;
+};
+
+nb::dict dict_of(const pq_pool_stats& stats);
+
+}  // namespace pagequilt::python

@@ -1,0 +1,167 @@
+// Pool and Buffer.
+#include <nanobind/ndarray.h>
+
+#include "bindings.hpp"
+
+namespace pagequilt::python {
+namespace {
+
+using python_buffer = closable<device_block>;
+
+int dlpack_kind(const device& of) {
+  const std::string name = of.backend().name();
+  if (name == "cuda") return nb::device::cuda::value;
+  if (name == "hip") return nb::device::rocm::value;
+  if (name == "host") return nb::device::cpu::value;
+  throw nb::buffer_error(("DLPack has no name for a device of the " + name + " backend").c_str());
+}
+
+std::pair<int, int> dlpack_device(const python_buffer& self) {
+  const device& gpu = self.open()->gpu();
+  const int kind = dlpack_kind(gpu);
+  return {kind, kind == nb::device::cpu::value ? 0 : gpu.index()};
+}
+
+nb::object export_dlpack(const python_buffer& self, std::optional<std::intptr_t> consumer,
+                         const nb::kwargs& rest) {
+  using owner = std::shared_ptr<device_block>;
+  const owner block = self.open();
+  const auto [kind, index] = dlpack_device(self);
+  if (kind == nb::device::cpu::value) {
+    while_others_run([&] { block->gpu().synchronize(); });
+  } else if (consumer == -1) {
+    block->memory().record_stream(
+        no_stream);  // It keeps the order itself, on streams that it does not name.
+  } else {
+    const bool legacy = consumer.value_or(1) == 1;
+    block->lend_to(legacy ? nullptr : reinterpret_cast<pq_stream>(*consumer));
+  }
+  const nb::capsule keeper(std::make_unique<owner>(block).release(), [](void* gone) noexcept {
+    std::default_delete<owner>()(static_cast<owner*>(gone));
+  });
+  const nb::ndarray<nb::array_api, std::uint8_t> bytes(block->memory().data(),
+                                                       {block->memory().size()}, keeper, {},
+                                                       nb::dtype<std::uint8_t>(), kind, index);
+  return nb::cast(bytes, nb::rv_policy::reference).attr("__dlpack__")(**rest);
+}
+
+/// Announces one capture, and keeps its memory.
+class graph_memory {
+ public:
+  graph_memory(const device_pool& from, nb::handle origin) : kept_(*from.blocks) {
+    pq_stream handle = held_stream(origin).handle;
+    while_others_run([&] { announced_.emplace(kept_, handle); });
+  }
+  void end_capture() { announced_.reset(); }
+
+ private:
+  graph_pool kept_;
+  std::optional<graph_pool::capture> announced_;
+};
+
+}  // namespace
+
+device_block::device_block(device_pool from, std::size_t bytes, held_stream on)
+    : from_(std::move(from)),
+      latest_(std::move(on)),
+      memory_(while_others_run([&] { return buffer(*from_.blocks, bytes, latest_.handle); })) {}
+
+void device_block::make_follow(pq_stream follower) const {
+  if (latest_.handle == no_stream || latest_.handle == follower) return;
+  const event marker(gpu());
+  marker.record(latest_.handle);
+  gpu().call(&pq_backend_table::stream_wait, follower, marker.get());
+}
+
+void device_block::move_to(held_stream next) {
+  make_follow(next.handle);
+  if (memory_.stream() != no_stream) memory_.set_stream(next.handle);
+  latest_ = std::move(next);
+}
+
+void device_block::lend_to(pq_stream user) const {
+  make_follow(user);
+  memory_.record_stream(user);
+}
+
+nb::dict dict_of(const pq_pool_stats& stats) {
+  nb::dict all;
+#define PAGEQUILT_COPY(field) all[#field] = stats.field
+  PAGEQUILT_COPY(live_bytes), PAGEQUILT_COPY(peak_live_bytes), PAGEQUILT_COPY(held_bytes);
+  PAGEQUILT_COPY(peak_held_bytes), PAGEQUILT_COPY(idle_bytes), PAGEQUILT_COPY(pending_bytes);
+  PAGEQUILT_COPY(graph_pool_bytes), PAGEQUILT_COPY(address_bytes), PAGEQUILT_COPY(page_bytes);
+  PAGEQUILT_COPY(live_blocks), PAGEQUILT_COPY(allocations), PAGEQUILT_COPY(pages_moved);
+  PAGEQUILT_COPY(stream_waits), PAGEQUILT_COPY(driver_calls), PAGEQUILT_COPY(plain_bytes);
+#undef PAGEQUILT_COPY
+  return all;
+}
+
+void bind_pools(nb::module_& module) {
+  nb::class_<python_buffer> buffers(module, "Buffer");
+  add_free(buffers)
+      .def_prop_ro("address",
+                   [](const python_buffer& self) {
+                     return reinterpret_cast<std::uintptr_t>(self.open()->memory().data());
+                   })
+      .def_prop_ro("nbytes", [](const python_buffer& self) { return self.open()->memory().size(); })
+      .def_prop_ro("device", [](const python_buffer& self) { return self.open()->gpu(); })
+      .def(
+          "record_stream",
+          [](const python_buffer& self, nb::handle user) {
+            self.open()->memory().record_stream(held_stream(user).handle);
+          },
+          "stream"_a.none())
+      .def("__dlpack_device__", &dlpack_device)
+      .def("__dlpack__", &export_dlpack, nb::kw_only(), "stream"_a = nb::none(), "kwargs"_a);
+
+  nb::class_<device_pool>(module, "Pool")
+      .def(
+          "__init__",
+          [](device_pool* self, const device& on, const std::string& options) {
+            std::construct_at(self, device_pool{on, make_patient<pool>(on, pool_options(options))});
+          },
+          "device"_a, "options"_a = "")
+      .def_static(
+          "shared",
+          [](int index) {
+            return device_pool{device(backend::of_process(), index),
+                               std::make_shared<pool>(pool::of_process(index))};
+          },
+          "index"_a = 0, without_gil())
+      .def_prop_ro("device", [](const device_pool& self) { return self.gpu; })
+      .def_prop_ro("mode",
+                   [](const device_pool& self) {
+                     return self.blocks->mode() == PQ_MODE_PAGED ? "paged" : "plain";
+                   })
+      .def_prop_ro("mode_reason",
+                   [](const device_pool& self) { return self.blocks->mode_reason(); })
+      .def(
+          "allocate",
+          [](const device_pool& self, std::size_t bytes, nb::handle on, bool after_device) {
+            python_buffer made{std::make_shared<device_block>(self, bytes, held_stream(on))};
+            if (after_device) made.object->free_after_device();
+            return made;
+          },
+          "nbytes"_a, "stream"_a.none() = 0, nb::kw_only(), "free_after_device"_a = false)
+      .def("stats",
+           [](const device_pool& self) {
+             return dict_of(while_others_run([&] { return self.blocks->stats(); }));
+           })
+      .def(
+          "reset_peaks", [](const device_pool& self) { self.blocks->reset_peaks(); }, without_gil())
+      .def(
+          "trim", [](const device_pool& self, std::uint64_t keep) { self.blocks->trim(keep); },
+          "keep_bytes"_a = 0, without_gil())
+      .def(
+          "set_limit",
+          [](const device_pool& self, std::optional<std::uint64_t> bytes) {
+            self.blocks->set_limit(bytes.value_or(PQ_NO_LIMIT));
+          },
+          "nbytes"_a.none(), without_gil());
+
+  nb::class_<graph_memory>(module, "GraphMemory")
+      .def(nb::init<const device_pool&, nb::handle>(), "pool"_a, "stream"_a)
+      .def("end_capture", &graph_memory::end_capture);
+}
+
+}  // namespace pagequilt::python

@@ -1,0 +1,31 @@
+"""A GPU memory runtime for CUDA and HIP.
+
+`python -m pagequilt train.py` runs an unchanged PyTorch or CuPy program on it, and so does
+`pagequilt.torch.install()` or `pagequilt.cupy.install()` from within one.
+"""
+
+from . import _core
+from . import cupy as cupy
+from . import torch as torch
+from ._core import Buffer, Device, HostBuffer, HostPool, Pool, StagingBuffer, Stream, TransferEngine
+from ._errors import ArgumentError, Error, FileError, InstallError, OutOfMemoryError
+from ._loader import load_safetensors
+
+__version__ = _core.version
+# Not the two submodules, which a star import would put in place of the frameworks.
+__all__ = [
+    "ArgumentError",
+    "Buffer",
+    "Device",
+    "Error",
+    "FileError",
+    "HostBuffer",
+    "HostPool",
+    "InstallError",
+    "OutOfMemoryError",
+    "Pool",
+    "StagingBuffer",
+    "Stream",
+    "TransferEngine",
+    "load_safetensors",
+]

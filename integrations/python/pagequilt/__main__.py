@@ -1,0 +1,76 @@
+"""`python -m pagequilt`: runs a program with PyTorch and CuPy on pagequilt."""
+
+import argparse
+import os
+import shutil
+import sys
+from typing import NoReturn
+
+from . import Error, __version__, _inheritance
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m pagequilt",
+        usage="%(prog)s [--conf OPTIONS] (SCRIPT | -m MODULE | -c CODE | COMMAND) [ARGUMENTS]",
+        description="Runs an unchanged program, and its child processes, with PyTorch and CuPy on "
+        "pagequilt. For replay, stage, doctor and conform, use the `pagequilt` command.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument(
+        "--conf",
+        default="",
+        metavar="OPTIONS",
+        help="added to PAGEQUILT_CONF, such as limit=20GiB,mode=plain",
+    )
+    parser.add_argument("-m", nargs=argparse.REMAINDER, help="run a module")
+    parser.add_argument("-c", nargs=argparse.REMAINDER, help="run a line of Python")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help="a script, or a command")
+    return parser
+
+
+def _is_python(path: str) -> bool:
+    """Whether Python itself should run it, rather than the system."""
+    if not os.path.exists(path):
+        return False
+    if os.path.isdir(path):
+        return os.path.exists(os.path.join(path, "__main__.py"))
+    return path.endswith((".py", ".pyc", ".pyz")) or not os.access(path, os.X_OK)
+
+
+def _command_for(words: list[str]) -> list[str] | None:
+    if words[0].startswith(("-m", "-c")) or _is_python(words[0]):
+        return [sys.executable, *words]
+    # This Python's own commands come first, also if its environment is not activated.
+    folders = [os.path.dirname(sys.executable), *os.get_exec_path()]
+    found = shutil.which(words[0], path=os.pathsep.join(folders))
+    return [found, *words[1:]] if found else None
+
+
+def main() -> NoReturn:
+    parser = _parser()
+    words = sys.argv[1:]
+    # argparse would take a `--` out of the program's own arguments, so it sees only ours.
+    own = 0
+    while words[own:] and words[own].startswith("-") and not words[own].startswith(("-m", "-c")):
+        own += 2 if words[own] == "--conf" else 1
+    options = parser.parse_args([word for word in words[:own] if word != "--"])
+    if not words[own:]:
+        parser.error("name a script, a module or a command")
+    command = _command_for(words[own:])
+    if command is None:
+        parser.error(f"there is no script or command '{words[own]}'")
+    try:
+        _inheritance.configure(options.conf)
+    except Error as why:
+        parser.error(str(why))
+    _inheritance.pass_on("torch", "cupy")
+    try:
+        os.execv(command[0], command)
+    except OSError as why:
+        parser.error(f"cannot run {command[0]}: {why.strerror}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <array>
+
+#include "device_allocator.hpp"
+#include "imports.hpp"
+
+namespace pagequilt::adapter {
+
+/// PyTorch's allocator interface, as of the release that this is compiled against.
+class allocator final : public api::CUDAAllocator {
+ public:
+  /// The only one. Tensors are freed during exit too, so it is never destroyed.
+  static allocator& instance();
+
+  /// Before PyTorch starts CUDA. Private pools are also plain if it then sees several devices.
+  void choose(const choices& chosen) { choices_ = chosen; }
+
+  std::string name() override { return "pagequilt"; }
+  void init(int device_count) override;
+  bool initialized() override { return device_count_ != 0; }
+  void enable(bool value) override;
+  bool isEnabled() const override { return true; }
+
+  c10::DataPtr allocate(std::size_t bytes) override;
+  c10::DeleterFnPtr raw_deleter() const override { return &free_block; }
+  void* raw_alloc(std::size_t bytes) override;
+  void* raw_alloc_with_stream(std::size_t bytes, native_stream stream) override;
+  void raw_delete(void* address) override;
+  using api::CUDAAllocator::recordStream;
+  void recordStream(const c10::DataPtr& data, torch_stream stream) override;
+  void* getBaseAllocation(void* address, std::size_t* bytes) override;
+  void emptyCache(pool_id only) override;
+
+  void copy_data(void* to, const void* from, std::size_t bytes) const override;
+  cudaError_t memcpyAsync(void* to, int to_device, const void* from, int from_device,
+                          std::size_t bytes, native_stream stream, bool peers) override;
+  void enablePeerAccess(c10::DeviceIndex accessor, c10::DeviceIndex owner) override;
+  api::ShareableHandle shareIpcHandle(void* address) override;
+  std::shared_ptr<void> getIpcDevPtr(std::string handle) override;
+
+  double getMemoryFraction(c10::DeviceIndex index) override {
+    return on(index).memory().fraction();
+  }
+  void setMemoryFraction(double fraction, c10::DeviceIndex index) override;
+  void cacheInfo(c10::DeviceIndex index, std::size_t* largest) override {
+    *largest = std::max(*largest, on(index).memory().room());
+  }
+  std::vector<api::StreamSegmentSize> getExpandableSegmentSizes(
+      c10::DeviceIndex /*index*/) override {
+    return {};
+  }
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override;
+  void resetAccumulatedStats(c10::DeviceIndex index) override;
+  void resetPeakStats(c10::DeviceIndex index) override;
+
+  void beginAllocateToPool(c10::DeviceIndex index, pool_id id,
+                           std::function<bool(native_stream)> filter) override {
+    on(index).begin_route(id, std::move(filter));
+  }
+  void endAllocateToPool(c10::DeviceIndex index, pool_id id) override { on(index).end_route(id); }
+  void releasePool(c10::DeviceIndex index, pool_id id) override { on(index).release_pool(id); }
+  int getPoolUseCount(c10::DeviceIndex index, pool_id id) override {
+    return on(index).users_of(id);
+  }
+  void setNoSplit(c10::DeviceIndex index, pool_id id) override { on(index).forbid_splits(id); }
+  bool checkPoolLiveAllocations(c10::DeviceIndex index, pool_id id,
+                                const std::unordered_set<void*>& live) override {
+    return on(index).has_exactly(id, live);
+  }
+  std::shared_ptr<api::AllocatorState> getCheckpointState(c10::DeviceIndex index,
+                                                          pool_id id) override {
+    return on(index).checkpoint(id);
+  }
+  api::CheckpointDelta setCheckpointPoolState(c10::DeviceIndex index,
+                                              std::shared_ptr<api::AllocatorState> state) override;
+
+  bool isHistoryEnabled() override { return history_.enabled(); }
+  void recordAnnotation(const std::vector<std::pair<std::string, std::string>>& fields) override {
+    if (history_.enabled()) history_.annotate(c10::cuda::current_device(), fields);
+  }
+  void pushCompileContext(std::string& context) override {
+    history::compile_contexts.push_back(context);
+  }
+  void popCompileContext() override {
+    if (!history::compile_contexts.empty()) history::compile_contexts.pop_back();
+  }
+  void setUserMetadata(const std::string& text) override { history::user_metadata = text; }
+  std::string getUserMetadata() override { return history::user_metadata; }
+  void attachOutOfMemoryObserver(api::OutOfMemoryObserver observer) override;
+  void attachAllocatorTraceTracker(api::AllocatorTraceTracker tracker) override {
+    history_.add_tracker(std::move(tracker));
+  }
+
+#if PAGEQUILT_TORCH_VERSION >= 211
+  api::SnapshotInfo snapshot(pool_id only, bool with_traces) override {
+    return take_snapshot(only, with_traces);
+  }
+  void createOrIncrefPool(c10::DeviceIndex index, pool_id id,
+                          std::shared_ptr<api::CUDAAllocator> foreign) override {
+    on(index).use_pool(id, std::move(foreign));
+  }
+  void setUseOnOOM(c10::DeviceIndex index, pool_id id, bool offered) override {
+    on(index).offer_as_reserve(id, offered);
+  }
+  void recordHistory(bool enabled, api::CreateContextFn gather, std::size_t most_entries,
+                     api::RecordContext when, bool clear,
+                     const std::vector<std::string>& skipped_actions) override {
+    unsigned skipped = 0;
+    for (const std::string& each : skipped_actions) {
+      skipped |= 1U << c10::CachingDeviceAllocator::parseTraceEntryAction(each);
+    }
+    history_.configure({enabled, gather, most_entries, when, skipped}, clear);
+  }
+#else
+  api::SnapshotInfo snapshot(pool_id only) override { return take_snapshot(only, true); }
+  void createOrIncrefPool(c10::DeviceIndex index, pool_id id,
+                          api::CUDAAllocator* foreign) override {
+    on(index).use_pool(id, {std::shared_ptr<void>(), foreign});  // The caller keeps it alive.
+  }
+  void setUseOnOOM(c10::DeviceIndex index, pool_id id) override {
+    on(index).offer_as_reserve(id, true);
+  }
+  void recordHistory(bool enabled, api::CreateContextFn gather, std::size_t most_entries,
+                     api::RecordContext when, bool clear) override {
+    history_.configure({enabled, gather, most_entries, when, 0}, clear);
+  }
+#endif
+
+ private:
+  static void free_block(void* address);
+
+  /// Null until it is first needed, so that asking about a device makes no context on it.
+  device_allocator* if_used(int index);
+  device_allocator& on(int index);
+  /// The first result that converts to true, of `ask` on each device that is in use.
+  template <class Ask>
+  auto first_of(Ask ask) -> decltype(ask(std::declval<device_allocator&>()));
+  void* allocate_on(std::size_t bytes, const torch_stream& stream);
+  void* recover(device_allocator& short_one, std::size_t bytes, const torch_stream& stream,
+                std::string why);
+  api::SnapshotInfo take_snapshot(pool_id only, bool with_traces);
+
+  choices choices_;
+  std::atomic<int> device_count_ = 0;
+  std::array<std::atomic<device_allocator*>, 128> devices_{};
+  std::mutex mutex_;
+  std::vector<api::OutOfMemoryObserver> observers_;
+  history history_;
+  imports imports_;
+};
+
+}  // namespace pagequilt::adapter

@@ -1,0 +1,145 @@
+// Statistics and snapshots, in PyTorch's terms.
+#include <algorithm>
+
+#include "device_allocator.hpp"
+
+namespace pagequilt::adapter {
+namespace {
+
+/// Idle pages have no address of their own, so a snapshot shows them where no block can be.
+constexpr std::uintptr_t idle_address = std::uintptr_t{1} << 48;
+
+/// Adds a block at the segment's end.
+void extend(api::SegmentInfo& segment, api::BlockInfo added) {
+  if (added.size == 0) return;
+  segment.total_size += added.size;
+  if (added.allocated) segment.allocated_size += added.size;
+  if (added.active) {
+    segment.active_size += added.size;
+    segment.requested_size += added.requested_size;
+  }
+  segment.blocks.push_back(std::move(added));
+}
+
+api::BlockInfo idle_block(std::size_t bytes) {
+  api::BlockInfo made;
+  made.size = bytes;
+  return made;
+}
+
+api::BlockInfo active_block(const auto& from, bool allocated) {
+  api::BlockInfo made = idle_block(from.bytes);
+  made.requested_size = from.requested;
+  made.allocated = allocated;
+  made.active = true;
+  made.context_when_allocated = from.stack;
+  return made;
+}
+
+api::SegmentInfo empty_segment(int device, std::uintptr_t address, native_stream stream,
+                               bool large) {
+  api::SegmentInfo made;
+  made.device = static_cast<c10::DeviceIndex>(device);
+  made.address = address;
+  made.stream = stream;
+  made.is_large = large;
+  return made;
+}
+
+}  // namespace
+
+void device_allocator::count(c10::CachingAllocator::StatArray& figures, bool small,
+                             std::int64_t change) {
+  for (auto* each : {&figures[0], &figures[small ? 1 : 2]}) {
+    change > 0 ? each->increase(change) : each->decrease(-change);
+  }
+}
+
+c10::CachingDeviceAllocator::DeviceStats device_allocator::stats() {
+  const guard held(mutex_);
+  // Pages serve blocks of any size.
+  stats_.reserved_bytes[0] = stats_.reserved_bytes[2] = supply_.reserved();
+  return stats_;
+}
+
+void device_allocator::reset_stats(bool peaks) {
+  const guard held(mutex_);
+  for (auto* figures : {&stats_.allocation, &stats_.segment, &stats_.active,
+                        &stats_.allocated_bytes, &stats_.active_bytes, &stats_.requested_bytes}) {
+    for (auto& each : *figures) peaks ? each.reset_peak() : each.reset_accumulated();
+  }
+  if (peaks) return supply_.reset_peak();
+  supply_.reset_accumulated();
+  stats_.num_alloc_retries = stats_.num_ooms = stats_.num_device_alloc = stats_.num_device_free = 0;
+}
+
+void device_allocator::count_failure(std::size_t bytes, native_stream stream, bool final) {
+  const stack_trace stack = history_.gather(api::RecordContext::STATE);
+  const guard held(mutex_);
+  ++(final ? stats_.num_ooms : stats_.num_alloc_retries);
+  if (!final) return;
+  history_.note(action::OOM, index_, {supply_.gpu().free_bytes(), bytes}, stream, no_pool, stack);
+  c10::reportOutOfMemoryToProfiler(static_cast<std::int64_t>(bytes),
+                                   stats_.allocated_bytes[0].current, supply_.reserved().current,
+                                   c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(index_)));
+}
+
+void device_allocator::describe_private_pool(const private_pool& described,
+                                             std::vector<api::SegmentInfo>& into) {
+  std::map<std::uintptr_t, api::BlockInfo> taken;
+  for (const auto& [address, each] : blocks_) {
+    if (each.home.get() == &described) taken[number(address)] = active_block(each, true);
+  }
+  for (const pending_block& each : pending_) {
+    if (each.freed.home.get() == &described)
+      taken[number(each.address)] = active_block(each.freed, false);
+  }
+  auto next = taken.begin();
+  for (const auto& [start, segment] : described.heap.segments()) {
+    auto& made = into.emplace_back(empty_segment(index_, start, segment.stream, !segment.small));
+    made.owner_private_pool_id = described.id;
+#if PAGEQUILT_TORCH_VERSION >= 211
+    made.registration_counter = segment.serial;
+#endif
+    for (; next != taken.end() && next->first < start + segment.bytes; ++next) {
+      extend(made, idle_block(next->first - start - made.total_size));
+      extend(made, next->second);
+    }
+    extend(made, idle_block(segment.bytes - made.total_size));
+  }
+}
+
+/// Each run of adjacent live blocks is a segment.
+void device_allocator::describe_shared_pool(std::vector<api::SegmentInfo>& into) {
+  std::map<std::uintptr_t, const block*> live;
+  for (const auto& [address, each] : blocks_) {
+    if (!each.home) live[number(address)] = &each;
+  }
+  api::SegmentInfo* run = nullptr;
+  for (const auto& [address, each] : live) {
+    if (run == nullptr || run->address + run->total_size != address ||
+        run->stream != each->stream) {
+      run = &into.emplace_back(
+          empty_segment(index_, address, each->stream, each->bytes > largest_small));
+      run->is_expandable = true;
+    }
+    extend(*run, active_block(*each, true));
+  }
+  std::int64_t idle = supply_.reserved().current;
+  for (const api::SegmentInfo& each : into) idle -= static_cast<std::int64_t>(each.total_size);
+  if (idle <= 0) return;
+  extend(into.emplace_back(empty_segment(index_, idle_address, nullptr, true)), idle_block(idle));
+}
+
+std::vector<api::SegmentInfo> device_allocator::segments(pool_id only) {
+  const guard held(mutex_);
+  std::vector<api::SegmentInfo> all;
+  for (const auto& [id, each] : pools_) {
+    if (only == no_pool || only == id) describe_private_pool(*each, all);
+  }
+  if (only == no_pool && !choices_.all_registered) describe_shared_pool(all);
+  std::ranges::sort(all, {}, &api::SegmentInfo::address);
+  return all;
+}
+
+}  // namespace pagequilt::adapter

@@ -1,0 +1,16 @@
+// The one symbol that the adapter exports.
+#include "allocator.hpp"
+#include "pinned_allocator.hpp"
+
+/// Returns zero, and changes nothing, if PyTorch has begun to use its own allocator.
+extern "C" PQ_EXPORT int pq_torch_install(int plain_private_pools, int all_registered) {
+  using namespace pagequilt::adapter;
+  if (api::get()->initialized()) return 0;
+  allocator& ours = allocator::instance();
+  ours.choose({plain_private_pools != 0, all_registered != 0});
+  api::allocator.store(&ours);
+  // torch.accelerator looks here, and not at the slot above.
+  c10::SetAllocator(c10::kCUDA, &ours, 1);
+  at::setHostAllocator(c10::kCUDA, &pinned_allocator(), 1);
+  return 1;
+}

@@ -1,0 +1,97 @@
+// Which allocations go to a private pool, and telling the shared pool about captures.
+#include <algorithm>
+
+#include "device_allocator.hpp"
+
+namespace pagequilt::adapter {
+
+void device_allocator::begin_route(pool_id id, std::function<bool(native_stream)> filter) {
+  // PyTorch makes the same call for a MemPool and for a graph. A graph's comes just before the
+  // capture of the current stream, which alone does not pass its own filter yet.
+  const torch_stream current =
+      c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(index_));
+  const native_stream origin = current.stream();
+  const bool for_a_graph =
+      origin != nullptr && !filter(origin) && !is_capturing(supply_.gpu(), origin);
+
+  std::unique_lock alone(device_wide_, std::defer_lock);
+  if (for_a_graph) alone.lock();
+  guard held(mutex_);
+  drop_failed_captures();
+  TORCH_CHECK(std::ranges::none_of(routes_, [&](const route& each) { return each.to->id == id; }),
+              "beginAllocateToPool: already recording to mempool_id");
+  std::optional<capture> announced;
+  if (for_a_graph) {
+    settle_pending(false);
+    held.unlock();
+    supply_.attach(current);
+    pq_pool* const shared = supply_.shared().get();
+    announced = {origin, 0, std::this_thread::get_id()};
+    check(pq_graph_pool_create(shared, &announced->kept));
+    if (const pq_status status = pq_capture_begin(shared, announced->kept, origin);
+        status != PQ_SUCCESS) {
+      const std::string why = pq_last_error();
+      pq_graph_pool_release(shared, announced->kept, no_stream);
+      throw error(status, why);
+    }
+    held.lock();
+    ++open_captures;
+  }
+  routes_.push_back({find_or_make_pool(id, nullptr), std::move(filter), announced});
+  ++routes_.back().to->users;
+  routed_ = true;
+}
+
+void device_allocator::end_capture(route& of) {
+  pq_pool* const shared = supply_.shared().get();
+  if (!of.announced || pq_capture_end(shared, of.announced->origin) != PQ_SUCCESS) return;
+  // It holds only ordinary blocks that were freed meanwhile, which PyTorch does not keep either.
+  pq_graph_pool_release(shared, of.announced->kept, of.announced->origin);
+  of.announced.reset();
+  --open_captures;
+}
+
+void device_allocator::end_route(pool_id id) {
+  const guard held(mutex_);
+  // None is left of a capture that has failed.
+  const auto ended = std::ranges::find(routes_, id, [](const route& each) { return each.to->id; });
+  if (ended == routes_.end()) return;
+  end_capture(*ended);
+  if (ended->announced) {
+    // The stream is still being captured. What is left only waits for that to end.
+    ended->to = std::make_shared<private_pool>(private_pool{no_pool, {}});
+    ended->filter = [](native_stream) { return false; };
+    ended->announced->seen = true;
+    return;
+  }
+  routes_.erase(ended);
+  routed_ = !routes_.empty() || choices_.all_registered;
+}
+
+/// PyTorch does not end the route of a capture that fails.
+void device_allocator::drop_failed_captures() {
+  std::erase_if(routes_, [&](route& each) {
+    if (!each.announced) return false;
+    capture& open = *each.announced;
+    if (is_capturing(supply_.gpu(), open.origin)) {
+      open.seen = true;
+      return false;
+    }
+    // Another thread cannot tell one that is over from one that is about to begin.
+    if (!open.seen && open.begun_by != std::this_thread::get_id()) return false;
+    const bool was_a_capture = open.seen;
+    end_capture(each);
+    return was_a_capture && !each.announced;
+  });
+  routed_ = !routes_.empty() || choices_.all_registered;
+}
+
+device_allocator::pool_pointer device_allocator::route_for(native_stream stream) {
+  drop_failed_captures();
+  for (auto each = routes_.rbegin(); each != routes_.rend(); ++each) {
+    if (each->filter(stream)) return each->to;
+  }
+  return choices_.all_registered ? find_or_make_pool(no_pool, nullptr) : nullptr;
+}
+
+}  // namespace pagequilt::adapter

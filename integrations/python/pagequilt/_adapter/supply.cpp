@@ -1,0 +1,145 @@
+#include "supply.hpp"
+
+#include <algorithm>
+
+namespace pagequilt::adapter {
+namespace {
+
+std::uint64_t less(std::uint64_t from, std::uint64_t taken) { return from - std::min(from, taken); }
+
+}  // namespace
+
+supply::supply(int index)
+    : gpu_(backend::of_process(), index),
+      pool_(pool::of_process(index)),
+      configured_limit_(pool_options().limit_bytes),
+      limit_(configured_limit_) {}
+
+bool supply::attach(const torch_stream& stream) {
+  if (!is_permanent(stream)) return false;
+  if (stream.id() == 0) return true;
+  const native_stream handle = stream.stream();
+  const std::lock_guard lock(streams_mutex_);
+  if (attached_.contains(handle)) return true;
+  if (is_capturing(gpu_, handle) || pq_stream_attach(pool_.get(), handle) != PQ_SUCCESS)
+    return false;
+  attached_.insert(handle);
+  return true;
+}
+
+void* supply::take_outside(const segment_source& from, std::size_t bytes) const {
+  const c10::cuda::CUDAGuard on_device(static_cast<c10::DeviceIndex>(gpu_.index()));
+  const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+  void* address = nullptr;
+  if (from.foreign) {
+    address = from.foreign->raw_alloc(bytes);
+    if (address == nullptr) std::ignore = cudaGetLastError();
+    return address;
+  }
+  const pq_result result = gpu_.try_call(&table::memory_allocate, bytes, &address);
+  if (result.status == PQ_ERROR_OUT_OF_MEMORY) return nullptr;
+  check(result);
+  return address;
+}
+
+void* supply::take_segment(const segment_source& from, std::size_t bytes) {
+  // Graphs are launched on any stream.
+  if (!from.outside()) return pool_.allocate(bytes, no_stream, block_unit);
+  account(static_cast<std::int64_t>(bytes));
+  try {
+    void* address = take_outside(from, bytes);
+    if (address == nullptr) {
+      pool_.trim();
+      address = take_outside(from, bytes);
+    }
+    if (address != nullptr) return address;
+    throw error(PQ_ERROR_OUT_OF_MEMORY,
+                std::string(from.foreign ? "the MemPool's own allocator" : "the driver") +
+                    " refused a segment of " + format_size(bytes) + " for a private pool, with " +
+                    format_size(gpu_.free_bytes()) + " free on the device");
+  } catch (...) {
+    account(-static_cast<std::int64_t>(bytes));
+    throw;
+  }
+}
+
+void supply::give_segment(const segment_source& to, void* address, std::size_t bytes) {
+  if (!to.outside()) {
+    pq_free(pool_.get(), address, no_stream);
+    return;
+  }
+  const c10::cuda::CUDAGuard on_device(static_cast<c10::DeviceIndex>(gpu_.index()));
+  to.foreign ? to.foreign->raw_delete(address) : gpu_.call(&table::memory_free, address);
+  account(-static_cast<std::int64_t>(bytes));
+}
+
+void supply::apply_limit() const {
+  pool_.set_limit(limit_ == PQ_NO_LIMIT ? limit_ : less(limit_, outside_));
+}
+
+void supply::account(std::int64_t change) {
+  const std::lock_guard lock(mutex_);
+  if (change > 0 && limit_ != PQ_NO_LIMIT) {
+    const std::uint64_t others = outside_ + change;
+    pool_.trim(less(limit_, others));
+    if (const std::uint64_t held = pool_.stats().held_bytes; held + others > limit_) {
+      throw error(PQ_ERROR_OUT_OF_MEMORY,
+                  "a segment of " + format_size(change) + " for a private pool, beside " +
+                      format_size(held + outside_) + " held, would pass the limit of " +
+                      format_size(limit_) + "; raise the limit or the memory fraction");
+    }
+  }
+  // The pool's peak so far goes with the outside bytes so far.
+  sample();
+  pool_.reset_peaks();
+  outside_ += change;
+  if (limit_ != PQ_NO_LIMIT) apply_limit();
+}
+
+void supply::set_fraction(double fraction) {
+  const std::lock_guard lock(mutex_);
+  const auto total = static_cast<double>(gpu_.info().total_bytes);
+  limit_ = fraction < 1 ? static_cast<std::uint64_t>(fraction * total) : configured_limit_;
+  apply_limit();
+}
+
+double supply::fraction() {
+  const std::lock_guard lock(mutex_);
+  return std::min(1.0, static_cast<double>(limit_) / static_cast<double>(gpu_.info().total_bytes));
+}
+
+std::size_t supply::room() {
+  const std::lock_guard lock(mutex_);
+  const pq_pool_stats now = pool_.stats();
+  return std::min(gpu_.free_bytes(), less(limit_, now.held_bytes + outside_)) + now.idle_bytes;
+}
+
+void supply::sample() {
+  const pq_pool_stats now = pool_.stats();
+  const std::int64_t change =
+      static_cast<std::int64_t>(now.held_bytes + outside_) - reserved_.current;
+  change > 0 ? reserved_.increase(change) : reserved_.decrease(-change);
+  reserved_.peak =
+      std::max(reserved_.peak, static_cast<std::int64_t>(now.peak_held_bytes + outside_));
+}
+
+c10::CachingAllocator::Stat supply::reserved() {
+  const std::lock_guard lock(mutex_);
+  sample();
+  return reserved_;
+}
+
+void supply::reset_peak() {
+  const std::lock_guard lock(mutex_);
+  pool_.reset_peaks();
+  sample();
+  reserved_.reset_peak();
+}
+
+void supply::reset_accumulated() {
+  const std::lock_guard lock(mutex_);
+  sample();
+  reserved_.reset_accumulated();
+}
+
+}  // namespace pagequilt::adapter

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <mutex>
+#include <set>
+
+#include "vendor.hpp"
+
+namespace pagequilt::adapter {
+
+/// Where a private pool's segments come from.
+struct segment_source {
+  /// A MemPool's own allocator, if it has one.
+  std::shared_ptr<api::CUDAAllocator> foreign;
+  /// Each is a driver allocation of its own, which legacy IPC can export.
+  bool plain = false;
+
+  [[nodiscard]] bool outside() const { return foreign != nullptr || plain; }
+};
+
+/// One device's memory: the process's shared pool, and segments from outside it, under one limit.
+/// Thread-safe. A request that cannot be served throws an error with PQ_ERROR_OUT_OF_MEMORY.
+class supply {
+ public:
+  explicit supply(int index);
+
+  [[nodiscard]] const device& gpu() const { return gpu_; }
+  [[nodiscard]] const pool& shared() const { return pool_; }
+
+  /// Whether the pool may keep the stream's handle from now on.
+  bool attach(const torch_stream& stream);
+
+  /// A foreign allocator may take Python's lock, so hold none when the source is outside.
+  void* take_segment(const segment_source& from, std::size_t bytes);
+  /// The device must be idle if the source is outside.
+  void give_segment(const segment_source& to, void* address, std::size_t bytes);
+
+  /// One means no limit but PAGEQUILT_CONF's.
+  void set_fraction(double fraction);
+  double fraction();
+  /// What one more request could get.
+  std::size_t room();
+
+  /// Held memory, as PyTorch's "reserved".
+  c10::CachingAllocator::Stat reserved();
+  void reset_peak();
+  void reset_accumulated();
+
+ private:
+  void* take_outside(const segment_source& from, std::size_t bytes) const;
+  /// Counts outside bytes, and leaves the pool the rest of the limit.
+  void account(std::int64_t change);
+  void apply_limit() const;
+  void sample();
+
+  const device gpu_;
+  const pool pool_;
+  const std::uint64_t configured_limit_;
+  std::mutex streams_mutex_;
+  std::set<native_stream> attached_;
+  std::mutex mutex_;
+  std::uint64_t limit_;
+  std::uint64_t outside_ = 0;
+  c10::CachingAllocator::Stat reserved_;
+};
+
+}  // namespace pagequilt::adapter

@@ -1,0 +1,49 @@
+// PyTorch's names for the vendor's things. For a ROCm build, PyTorch's own hipify translates them.
+#pragma once
+
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
+#include <pagequilt/pagequilt.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace pagequilt::adapter {
+
+namespace api = c10::cuda::CUDACachingAllocator;
+using torch_stream = c10::cuda::CUDAStream;
+using native_stream = cudaStream_t;
+using pool_id = c10::MempoolId_t;
+using stack_trace = std::shared_ptr<c10::GatheredContext>;
+using table = pq_backend_table;
+
+/// PyTorch rounds and aligns every block to this, and kernels have come to rely on it.
+inline constexpr std::size_t block_unit = 512;
+/// The largest block that its statistics call small.
+inline constexpr std::size_t largest_small = mib;
+
+/// Whether PyTorch made the stream, and so will never destroy it. Any other's id is its handle,
+/// which is even.
+inline bool is_permanent(const torch_stream& stream) {
+  return stream.id() == 0 || (stream.id() & 1) != 0;
+}
+
+inline bool is_capturing(const device& on, pq_stream stream) {
+  pq_capture_state state = PQ_CAPTURE_NONE;
+  std::uint64_t id = 0;
+  on.try_call(&table::capture_state, stream, &state, &id);
+  return state == PQ_CAPTURE_ACTIVE;
+}
+
+inline std::uintptr_t number(const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address);
+}
+inline void* pointer(std::uintptr_t address) { return reinterpret_cast<void*>(address); }
+constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
+  return (bytes + unit - 1) / unit * unit;
+}
+
+}  // namespace pagequilt::adapter

@@ -1,0 +1,215 @@
+"""The C++ API, for Python. A call that may wait releases the GIL."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
+
+from typing_extensions import Buffer as _Memory
+from typing_extensions import Self
+
+class _CudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+class _TorchStream(Protocol):
+    @property
+    def cuda_stream(self) -> int: ...
+
+class _CupyStream(Protocol):
+    @property
+    def ptr(self) -> int: ...
+
+# An object is kept alive for as long as it is needed. A bare handle must be kept alive by you.
+_Stream: TypeAlias = _CudaStream | _TorchStream | _CupyStream | int
+_Progress: TypeAlias = Callable[[int, int], object]
+
+class _Stats(TypedDict):
+    live_bytes: int
+    peak_live_bytes: int
+    held_bytes: int
+    peak_held_bytes: int
+    idle_bytes: int
+    pending_bytes: int
+    graph_pool_bytes: int
+    address_bytes: int
+    page_bytes: int
+    live_blocks: int
+    allocations: int
+    pages_moved: int
+    stream_waits: int
+    driver_calls: int
+    plain_bytes: int
+
+class _Attempt(TypedDict):
+    rung: str
+    bytes: int
+    result: Literal["ok", "failed", "skipped"]
+    vendor_code: int
+    seconds: float
+    note: str
+
+class _Owner:
+    @property
+    def address(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    def free(self) -> None:
+        """Lets go of the memory. It is given back once its last view has gone too."""
+
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *args: object) -> None: ...
+
+version: str
+
+def check_options(text: str) -> None:
+    """Raises unless PAGEQUILT_CONF and then this text are valid."""
+
+class Device:
+    def __init__(self, index: int = 0, backend: str | None = None, settings: str = "") -> None:
+        """Opens a backend anew: PAGEQUILT_CONF's, unless one is named."""
+
+    @staticmethod
+    def shared(index: int = 0) -> Device:
+        """A device of the backend that the shared pools use."""
+
+    @property
+    def index(self) -> int: ...
+    @property
+    def backend(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def total_bytes(self) -> int: ...
+    @property
+    def simulated(self) -> bool: ...
+    def free_bytes(self) -> int: ...
+    def synchronize(self) -> None: ...
+
+class Stream:
+    def __init__(self, device: Device) -> None: ...
+    @property
+    def handle(self) -> int: ...
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+    def synchronize(self) -> None: ...
+
+class Buffer(_Owner):
+    """A block of device memory. DLPack shows it as bytes, in order with the consumer's stream."""
+
+    @property
+    def device(self) -> Device: ...
+    def record_stream(self, stream: _Stream | None) -> None:
+        """Declares a use on another stream, which the free must outlast."""
+
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(self, *, stream: int | None = None, **kwargs: Any) -> Any: ...
+
+class Pool:
+    def __init__(self, device: Device, options: str = "") -> None: ...
+    @staticmethod
+    def shared(index: int = 0) -> Pool:
+        """The pool that PyTorch and CuPy use. It lasts as long as the process."""
+
+    @property
+    def device(self) -> Device: ...
+    @property
+    def mode(self) -> Literal["paged", "plain"]: ...
+    @property
+    def mode_reason(self) -> str: ...
+    def allocate(
+        self, nbytes: int, stream: _Stream | None = 0, *, free_after_device: bool = False
+    ) -> Buffer:
+        """The block is freed on its stream, or with `free_after_device` after all the device's work.
+
+        With None for a stream it is freed that way too, and any stream may use it at once.
+        """
+
+    def stats(self) -> _Stats: ...
+    def reset_peaks(self) -> None: ...
+    def trim(self, keep_bytes: int = 0) -> None: ...
+    def set_limit(self, nbytes: int | None) -> None: ...
+
+class GraphMemory:
+    """Announces a capture that is about to begin, and keeps what it uses while this lives."""
+
+    def __init__(self, pool: Pool, stream: _Stream) -> None: ...
+    def end_capture(self) -> None: ...
+
+class StagingBuffer(_Owner):
+    """Pinned memory, got by whichever rung works. Its copies are queued, and split at its seams."""
+
+    def __init__(
+        self,
+        device: Device,
+        nbytes: int,
+        options: str = "",
+        *,
+        min_bytes: int = 0,
+        chunk_bytes: int = 0,
+    ) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    @property
+    def rung(self) -> str: ...
+    @property
+    def seams(self) -> list[int]: ...
+    @property
+    def attempts(self) -> list[_Attempt]: ...
+    def to_device(
+        self,
+        destination: Buffer | int,
+        offset: int = 0,
+        nbytes: int | None = None,
+        stream: _Stream | None = None,
+    ) -> None:
+        """Copies from `offset` in this buffer, by default on the Buffer's own stream."""
+
+    def from_device(
+        self,
+        source: Buffer | int,
+        offset: int = 0,
+        nbytes: int | None = None,
+        stream: _Stream | None = None,
+    ) -> None: ...
+    def wait(self) -> None: ...
+
+class HostBuffer(_Owner):
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def record_stream(self, stream: _Stream | None) -> None:
+        """Declares the copies now queued on another stream, which the free must outlast."""
+
+class HostPool:
+    def __init__(self, device: Device, limit: int | None = None, options: str = "") -> None: ...
+    @staticmethod
+    def shared(index: int = 0) -> HostPool: ...
+    def allocate(self, nbytes: int, stream: _Stream | None = None) -> HostBuffer:
+        """Its free outlasts the work then on `stream`, or with None on the whole device."""
+
+    def stats(self) -> _Stats: ...
+    def trim(self) -> None: ...
+
+class TransferEngine:
+    """Each transfer blocks, and keeps the stream's order. An exception in `progress` ends it."""
+
+    def __init__(self, device: Device, threads: int = 0) -> None: ...
+    def to_device(
+        self,
+        destination: Buffer | int,
+        source: _Memory,
+        stream: _Stream | None = None,
+        progress: _Progress | None = None,
+    ) -> None: ...
+    def from_device(
+        self,
+        destination: _Memory,
+        source: Buffer | int,
+        stream: _Stream | None = None,
+        progress: _Progress | None = None,
+    ) -> None: ...
+    def read_file(
+        self,
+        path: str | PathLike[str],
+        ranges: Sequence[tuple[int, int, Buffer | int]],
+        stream: _Stream | None = None,
+        progress: _Progress | None = None,
+    ) -> None:
+        """Each range is an offset in the file, a length, and where it goes."""
+
+    def cancel(self) -> None: ...

@@ -1,0 +1,142 @@
+"""Puts CuPy's device and pinned memory on pagequilt, in the pools that PyTorch uses too."""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+from . import _core, _errors, _inheritance
+
+_PER_THREAD_STREAM = 2
+_shared_pool = functools.cache(_core.Pool.shared)
+_shared_host_pool = functools.cache(_core.HostPool.shared)
+
+
+class _PinnedMemory:
+    """What a PinnedMemoryPointer asks of its memory."""
+
+    def __init__(self, block: _core.HostBuffer) -> None:
+        self.block, self.ptr, self.size = block, block.address, block.nbytes
+
+
+class _Graphs:
+    """Announces CuPy's captures, and keeps their memory for as long as their graphs."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, _core.GraphMemory] = {}
+        self._kept: dict[int, tuple[object, _core.GraphMemory]] = {}
+
+    def release_unused(self) -> bool:
+        """A Graph takes no weak reference, so this looks for those that it alone still holds."""
+        alone = sys.getrefcount((object(),)[0]) + 1
+        unused = [
+            key for key, each in list(self._kept.items()) if sys.getrefcount(each[0]) <= alone
+        ]
+        for key in unused:
+            self._kept.pop(key, None)
+        return bool(unused)
+
+    def watch(self, cuda: Any) -> None:
+        for kind in (cuda.Stream, cuda.ExternalStream):
+            self._watch_streams(kind, cuda.runtime)
+
+    def _watch_streams(self, kind: Any, runtime: Any) -> None:
+        begin, end = kind.begin_capture, kind.end_capture
+
+        def begin_capture(stream: Any, mode: int | None = None) -> None:
+            # CuPy refuses these itself.
+            if stream.ptr < _PER_THREAD_STREAM or stream.is_capturing():
+                begin(stream, mode)
+                return
+            self.release_unused()
+            memory = _core.GraphMemory(_shared_pool(runtime.getDevice()), stream.ptr)
+            begin(stream, mode)
+            self._open[stream.ptr] = memory
+
+        def end_capture(stream: Any) -> object:
+            try:
+                graph = end(stream)
+            finally:
+                memory = None if stream.is_capturing() else self._open.pop(stream.ptr, None)
+                if memory is not None:
+                    memory.end_capture()
+            if memory is not None:
+                self._kept[id(graph)] = (graph, memory)
+            return graph
+
+        kind.begin_capture = functools.wraps(begin)(begin_capture)
+        kind.end_capture = functools.wraps(end)(end_capture)
+
+
+def _shortage_type(cuda: Any) -> type[_errors.OutOfMemoryError]:
+    """CuPy, and programs that use it, catch its own type."""
+
+    def describe(self: BaseException) -> str:
+        return str(self.args[0])
+
+    members = {
+        "__init__": BaseException.__init__,
+        "__str__": describe,
+        "__reduce__": lambda self: (_errors.OutOfMemoryError, self.args, vars(self)),
+    }
+    return type(
+        "OutOfMemoryError", (cuda.memory.OutOfMemoryError, _errors.OutOfMemoryError), members
+    )
+
+
+class _Allocator:
+    def __init__(self, cuda: Any) -> None:
+        self._cuda = cuda
+        self._shortage = _shortage_type(cuda)
+        self.graphs = _Graphs()
+
+    def _block(self, size: int, index: int) -> _core.Buffer:
+        stream = self._cuda.get_current_stream()
+        # As CuPy's own pool does. Kernels come to rely on it.
+        size = -(-size // 512) * 512
+        is_kept_alive = isinstance(stream, self._cuda.Stream) and stream.ptr != _PER_THREAD_STREAM
+        if is_kept_alive or stream.ptr == 0:
+            return _shared_pool(index).allocate(size, stream)
+        # By the free, this handle may be gone or be another thread's.
+        return _shared_pool(index).allocate(size, stream.ptr, free_after_device=True)
+
+    def device(self, size: int) -> object:
+        index = self._cuda.runtime.getDevice()
+        while True:
+            try:
+                block = self._block(size, index)
+                break
+            except _errors.OutOfMemoryError as why:
+                if not self.graphs.release_unused():
+                    shortage = self._shortage(str(why))
+                    vars(shortage).update(vars(why))
+                    raise shortage from None
+        memory = self._cuda.UnownedMemory(block.address, size, block, index)
+        return self._cuda.MemoryPointer(memory, 0)
+
+    def pinned(self, size: int) -> object:
+        # CuPy does not say which streams copy from it, so its free outlasts them all.
+        block = _shared_host_pool(self._cuda.runtime.getDevice()).allocate(size)
+        return self._cuda.PinnedMemoryPointer(_PinnedMemory(block), 0)
+
+
+@functools.cache
+def _allocator() -> _Allocator:
+    made = _Allocator(importlib.import_module("cupy.cuda"))
+    made.graphs.watch(importlib.import_module("cupy.cuda"))
+    return made
+
+
+def install(options: str = "") -> None:
+    """Makes pagequilt CuPy's allocator from now on, here and in child processes.
+
+    `options` are added to PAGEQUILT_CONF, and apply to shared pools that have yet to be made.
+    """
+    try:
+        cuda = importlib.import_module("cupy.cuda")
+    except ImportError as why:
+        raise _errors.InstallError(f"CuPy cannot be imported: {why}") from why
+    _inheritance.configure(options)
+    cuda.set_allocator(_allocator().device)
+    cuda.set_pinned_memory_allocator(_allocator().pinned)
+    _inheritance.pass_on("cupy")

@@ -1,0 +1,97 @@
+"""CuPy, beside PyTorch. Its CUDA runtime is linked in, so it cannot be simulated."""
+
+import pagequilt
+import pytest
+from conftest import GIB, MIB, empty, hold_up, needs_kernels
+
+pytestmark = needs_kernels
+
+
+@pytest.fixture
+def cupy(torch):
+    module = pytest.importorskip("cupy")
+    pagequilt.cupy.install()
+    return module
+
+
+def stats():
+    return pagequilt.Pool.shared().stats()
+
+
+def test_it_shares_a_pool_with_torch(cupy, torch):
+    empty(torch, GIB)
+    before = stats()
+    array = cupy.full(GIB, 3, cupy.uint8)
+    assert stats()["live_bytes"] == before["live_bytes"] + GIB
+    assert stats()["held_bytes"] == before["held_bytes"]
+    assert bool((torch.from_dlpack(array)[-MIB:] == 3).all())
+    assert cupy.get_default_memory_pool().total_bytes() == cupy.empty(0).size == 0
+
+
+@pytest.mark.parametrize("kind", ["own", "external", "per thread"])
+def test_a_busy_stream_keeps_its_array(cupy, torch, kind):
+    theirs = torch.cuda.Stream()
+    stream = {
+        "own": lambda: cupy.cuda.Stream(non_blocking=True),
+        "external": lambda: cupy.cuda.ExternalStream(theirs.cuda_stream),
+        "per thread": lambda: cupy.cuda.Stream.ptds,
+    }[kind]()
+    result = cupy.zeros(16 * MIB, cupy.uint8)
+    cupy.cuda.Device().synchronize()
+    with stream:
+        source = cupy.full(16 * MIB, 1, cupy.uint8)
+        with torch.cuda.stream(theirs):
+            hold_up(torch)
+        cupy.cuda.runtime.streamWaitEvent(stream.ptr, (busy := theirs.record_event()).cuda_event)
+        cupy.copyto(result, source)
+    del stream, source
+    with cupy.cuda.Stream(non_blocking=True):
+        later = [cupy.full(16 * MIB, 2, cupy.uint8) for _ in range(8)]
+    busy.synchronize()
+    cupy.cuda.Device().synchronize()
+    assert (result.get() == 1).all() and (later[0].get() == 2).all()
+
+
+def test_pinned_arrays_outlive_their_copies(cupy, torch):
+    cupyx = pytest.importorskip("cupyx")
+    before, result = pagequilt.HostPool.shared().stats()["live_bytes"], cupy.zeros(MIB, cupy.uint8)
+    source = cupyx.empty_pinned(MIB, cupy.uint8)
+    assert pagequilt.HostPool.shared().stats()["live_bytes"] == before + MIB
+    source[:] = 1
+    hold_up(torch)
+    result.set(source, cupy.cuda.Stream.null)
+    del source
+    later = [cupyx.zeros_pinned(MIB, cupy.uint8) for _ in range(8)]
+    assert (result.get() == 1).all() and not later[0].any()
+
+
+def test_a_graph_keeps_its_memory_while_it_lives(cupy):
+    source = cupy.ones(8 * MIB, cupy.uint8)
+    assert int((source + source + source)[0]) == 3
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        result = source + source + source
+        graph = stream.end_capture()
+        assert not pagequilt.cupy._allocator().graphs.release_unused()
+        bystanders = [cupy.zeros(8 * MIB, cupy.uint8) for _ in range(8)]
+        graph.launch()
+        assert (result.get() == 3).all() and not any(each.get().any() for each in bystanders)
+    assert stats()["graph_pool_bytes"] > 0
+    del graph, result
+    assert pagequilt.cupy._allocator().graphs.release_unused()
+    assert stats()["graph_pool_bytes"] == 0
+
+
+def test_running_out_raises_its_own_error_with_the_report(cupy):
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="TiB") as caught:
+        cupy.empty(2**41, cupy.uint8)
+    assert caught.value.report["cause"] == "device_full"
+
+
+def test_the_launcher_reaches_it(python, cupy):
+    script = """
+        import cupy, pagequilt
+        kept = cupy.empty(1024, cupy.uint8)
+        print(pagequilt.Pool.shared().stats()["live_bytes"])
+    """
+    assert python("-m", "pagequilt", "main.py", script=script) == "1024"

@@ -1,0 +1,163 @@
+"""Whole programs, each unchanged, under `python -m pagequilt`."""
+
+import pytest
+from conftest import SIMULATED, needs_kernels
+
+pytestmark = pytest.mark.usefixtures("installed")
+LAUNCH = ["-m", "pagequilt", "main.py"]
+
+
+@needs_kernels
+def test_training_gives_the_same_losses_to_the_bit(python):
+    script = """
+        import random, torch
+        from torch import nn
+        torch.use_deterministic_algorithms(True)
+        torch.manual_seed(0)
+        layer = nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
+        model = nn.Sequential(
+            nn.Embedding(8000, 256), nn.TransformerEncoder(layer, 4), nn.Linear(256, 8000)
+        ).cuda()
+        optimizer, dice = torch.optim.AdamW(model.parameters()), random.Random(0)
+        print(torch.cuda.get_allocator_backend())
+        for _ in range(25):
+            tokens = torch.randint(8000, (dice.randint(4, 24), dice.randint(17, 400)))
+            tokens = tokens.pin_memory().cuda(non_blocking=True)
+            loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            print(loss.item().hex())
+    """
+    workspace = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    theirs = python("main.py", script=script, **workspace).split()
+    ours = python(*LAUNCH, **workspace).split()
+    assert (theirs[0], ours[0]) == ("native", "pagequilt")
+    assert ours[1:] == theirs[1:]
+    assert float.fromhex(ours[-1]) < float.fromhex(ours[1])
+
+
+def test_a_large_tensor_fits_where_the_driver_refuses_large_allocations(python):
+    script = """
+        import torch
+        sizes = [2**29] * 60 + [7 * 2**29]
+        tensors = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes]
+        for value, each in enumerate(tensors):
+            each[-9:].copy_(torch.full((9,), value, dtype=torch.uint8))
+        print([int(each[-9:].cpu().max()) for each in tensors] == list(range(61)))
+    """
+    profile = {"PAGEQUILT_CONF": "profile=wsl2-blackwell"}
+    for theirs in ("", "expandable_segments:True"):
+        assert python(*LAUNCH, script=script, PYTORCH_CUDA_ALLOC_CONF=theirs, **profile) == "True"
+
+
+def test_tensors_go_to_another_process_in_plain_mode(python):
+    script = """
+        import torch
+
+        def child(tensors):
+            for each in tensors:
+                each.copy_(each.cpu() + 1)
+            torch.cuda.synchronize()
+            tensors.clear()
+
+        if __name__ == "__main__":
+            tensors = [torch.tensor([value]).cuda() for value in (10, 20)]
+            started = torch.multiprocessing.get_context("spawn").Process(target=child, args=[tensors])
+            started.start()
+            started.join()
+            print([each.item() for each in tensors])
+    """
+    assert python(*LAUNCH, script=script, PAGEQUILT_CONF="mode=plain") == "[11, 21]"
+
+
+def test_in_paged_mode_sending_a_tensor_names_the_setting(torch):
+    with pytest.raises(RuntimeError, match="PAGEQUILT_CONF=mode=plain"):
+        torch.empty(4, device="cuda").untyped_storage()._share_cuda_()
+
+
+def test_vllm_all_reduce_can_export_a_graphs_buffers(python):
+    script = """
+        import ctypes, torch
+        source, graph = torch.ones(1 << 21).cuda(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            first, buffer = source.clone(), source.clone()
+        driver = ctypes.CDLL("libcuda.so.1")
+        (segment,) = [each for each in torch.cuda.memory_snapshot(graph.pool()) if each["is_expandable"] is False and each["segment_type"] == "large"]
+        print(buffer.untyped_storage()._share_cuda_()[3] == buffer.data_ptr() - segment["address"] > 0)
+        if hasattr(driver, "cuPointerGetAttribute"):
+            base, range_start = ctypes.c_uint64(), 11
+            address = ctypes.c_uint64(buffer.data_ptr())
+            assert driver.cuPointerGetAttribute(ctypes.byref(base), range_start, address) == 0
+            assert base.value == segment["address"]
+            assert driver.cuIpcGetMemHandle(ctypes.create_string_buffer(64), base) == 0
+    """
+    # The simulated machine has two GPUs, which must be enough.
+    choice = {"CUDA_VISIBLE_DEVICES": "0,1"} if SIMULATED else {"PAGEQUILT_PLAIN_GRAPHS": "1"}
+    assert python(*LAUNCH, script=script, **choice) == "True"
+
+
+def test_memory_that_nccl_may_register_stays_in_its_segments(python):
+    script = """
+        import torch, pagequilt
+        for size in (100, 1 << 22, 1 << 26):
+            torch.empty(size, device="cuda")
+        kept = torch.empty(100, device="cuda")
+        print(len(torch.cuda.memory_snapshot()), pagequilt.Pool.shared().stats()["held_bytes"])
+        torch.cuda.empty_cache()
+        print(len(torch.cuda.memory_snapshot()))
+    """
+    said = python(*LAUNCH, script=script, TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK="1")
+    assert said.split() == ["3", "0", "1"]
+
+
+def test_a_capture_that_fails_leaves_the_pool_working(python):
+    script = """
+        import torch
+        source = torch.ones(9).cuda()
+        try:
+            with torch.cuda.graph(torch.cuda.CUDAGraph()):
+                source.clone()
+                torch.cuda.current_stream().synchronize()
+        except RuntimeError:
+            print("failed")
+        for _ in range(3):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                torch.empty(1 << 28, device="cuda")
+        torch.cuda.empty_cache()
+        print(torch.cuda.memory_reserved() < 1 << 26)
+    """
+    assert python(*LAUNCH, script=script).split() == ["failed", "True"]
+
+
+@needs_kernels
+@pytest.mark.parametrize("registered", ["0", "1"])
+def test_nccl_under_torchrun(python, tmp_path, registered):
+    script = """
+        import os, torch, torch.distributed as dist
+        dist.init_process_group(
+            "nccl", f"file://{os.getcwd()}/store", rank=0, world_size=1, device_id=torch.device("cuda:0")
+        )
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1024, 1024).cuda())
+        for _ in range(3):
+            model(torch.ones(4, 1024, device="cuda")).sum().backward()
+        source = torch.arange(1 << 22, device="cuda")
+        gathered, graph = torch.empty_like(source), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            dist.all_gather_into_tensor(gathered, source * 2)
+            dist.all_reduce(gathered)
+        graph.replay()
+        torch.cuda.empty_cache()
+        right = gathered.equal(source * 2) and bool((model.module.bias.grad == 12).all())
+        print(torch.cuda.get_allocator_backend(), right)
+        del graph
+        dist.destroy_process_group()
+    """
+    torchrun = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=1"]
+    said = python(
+        *["-m", "pagequilt", *torchrun, f"--master-port=2951{registered}", "main.py"],
+        script=script,
+        NCCL_SOCKET_IFNAME="lo",
+        TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK=registered,
+    )
+    assert said.splitlines()[-1] == "pagequilt True"
