@@ -66,14 +66,14 @@ def _for_inference() -> Any:
 
 
 def training() -> Pass:
-    """AdamW with bfloat16 autocast, on batches of 12 sequences of 384 to 1,024 tokens."""
+    """AdamW with bfloat16 autocast, on batches of 8 sequences of 384 to 1,024 tokens."""
     model = Model()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 
     def run() -> Iterator[None]:
         dice = random.Random(1)
         for _ in range(12):
-            tokens = _tokens(12, dice.randint(384, 1024))
+            tokens = _tokens(8, dice.randint(384, 1024))
             with torch.autocast(DEVICE, torch.bfloat16):
                 loss = functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
             loss.backward()
@@ -103,7 +103,7 @@ def decoding() -> Pass:
 
 
 def serving() -> Pass:
-    """Scores requests of 4 to 24 sequences of 128 to 1,024 tokens, on four streams at once."""
+    """Scores requests of 4 to 16 sequences of 128 to 1,024 tokens, on four streams at once."""
     model = _for_inference()
     streams = [torch.cuda.Stream() for _ in range(4)]
     torch.cuda.synchronize()
@@ -114,7 +114,7 @@ def serving() -> Pass:
             stream = streams[request % len(streams)]
             stream.synchronize()
             with torch.cuda.stream(stream):
-                model(_tokens(dice.randint(4, 24), dice.randint(128, 1024))).log_softmax(-1).amax(
+                model(_tokens(dice.randint(4, 16), dice.randint(128, 1024))).log_softmax(-1).amax(
                     -1
                 )
             yield

@@ -36,6 +36,28 @@ TEST_P(lifetime, live_blocks_outlast_their_pool) {
   }
 }
 
+/// Returns how many of its expectations are wrong. The shared pools last as long as the process.
+int use_the_shared_pools() {
+  pq_pool* found = nullptr;
+  setenv("PAGEQUILT_CONF", "backend=host,limit=oops", 1);
+  int wrong = pq_shared_pool(0, &found) == PQ_ERROR_INVALID_ARGUMENT ? 0 : 1;
+  const auto expect = [&](bool holds) { wrong += holds ? 0 : 1; };
+  setenv("PAGEQUILT_CONF", "backend=host,host.devices=2,mode=plain", 1);
+  void* block = pool::of_process(1).allocate(mib, nullptr);
+  expect(pq_shared_pool(1, &found) == PQ_SUCCESS && pq_pool_mode(found) == PQ_MODE_PLAIN);
+  expect(pool::of_process(0).get() != found);
+  expect(pq_free(found, block, nullptr) == PQ_SUCCESS);
+  expect(pq_shared_pool(2, &found) == PQ_ERROR_UNAVAILABLE);
+  expect(host_pool::of_process(0).get() == host_pool::of_process(0).get());
+  expect(backend::of_process().device_count() == 2);
+  return wrong;
+}
+
+TEST(shared_pools, are_one_for_each_device_and_outlast_a_failure_and_their_wrappers) {
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT(_exit(use_the_shared_pools()), ::testing::ExitedWithCode(0), "");
+}
+
 TEST_P(lifetime, destroying_does_not_unmap_under_a_stalled_stream) {
   const stream queue(gpu());
   stall held(queue);

@@ -61,6 +61,34 @@ TEST_P(streams, with_waits_off_a_pending_free_is_not_taken) {
   EXPECT_NE(buffer(from, 64 * mib, b.get()).data(), nullptr);
 }
 
+TEST_P(streams, with_affinity_a_free_serves_its_own_stream_and_others_only_after_all) {
+  for (const std::string mode : {"mode=paged", "mode=plain"}) {
+    for (const std::size_t bytes : {mib, 64 * mib}) {
+      const pool from = make_pool("stream_affinity=on,slack=0," + mode);
+      const stream owner(gpu());
+      const stream reader(gpu());
+      const stream other(gpu());
+      const attachment attach_owner(from, owner.get());
+      const attachment attach_reader(from, reader.get());
+      stall held(reader);
+      void* first = buffer(from, bytes, owner.get()).data();
+      EXPECT_EQ(buffer(from, bytes, owner.get()).data(), first);
+      owner.synchronize();
+      const std::uint64_t held_bytes = from.stats().held_bytes;
+      from.trim();
+      EXPECT_EQ(from.stats().held_bytes, held_bytes);
+      buffer second(from, bytes, other.get());
+      EXPECT_NE(second.data(), first);
+      EXPECT_EQ(from.stats().pages_moved + from.stats().stream_waits, 0U);
+      second.reset();
+      held.open();
+      gpu().synchronize();
+      for (int tries = 0; tries < 100 && from.stats().held_bytes != 0; ++tries) from.trim();
+      EXPECT_EQ(from.stats().held_bytes, 0U);
+    }
+  }
+}
+
 TEST_P(streams, a_request_that_would_fail_outwaits_pending_frees) {
   const pool from = make_pool("limit=64MiB,patience_ms=60000");
   const stream a(gpu());

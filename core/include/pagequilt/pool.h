@@ -66,6 +66,12 @@ typedef struct pq_pool_options {
   uint8_t passthrough;
   /** [leaks] List the live blocks on standard error when the pool is destroyed. */
   uint8_t leaks;
+
+  /** [stream_affinity] Freed memory serves its own stream at once, and anything else only after all
+   * the work that attached streams had queued at the free. Programs that were written for a pool
+   * for each stream, such as PyTorch's or CuPy's, rely on that. No stream is made to wait. */
+  uint8_t stream_affinity;
+  uint8_t reserved[7];
 } pq_pool_options;
 
 /** Fills in the defaults, then whatever PAGEQUILT_CONF sets. */

@@ -2,7 +2,10 @@
  * can share. See pagequilt.h.
  *
  * Each is made at its first use, as PAGEQUILT_CONF then says, and lasts as long as the process.
- * Never close or destroy one. After a failure, the next call tries again. */
+ * Never close or destroy one. After a failure, the next call tries again.
+ *
+ * Their users cannot know each other's ways, so `stream_affinity` is on unless that turns it off.
+ */
 #ifndef PAGEQUILT_SHARED_H
 #define PAGEQUILT_SHARED_H
 

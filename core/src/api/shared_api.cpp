@@ -1,4 +1,6 @@
 // The C API: what the whole process shares.
+#include <pagequilt/pool.hpp>
+
 #include <map>
 #include <mutex>
 
@@ -40,7 +42,11 @@ pq_status pq_shared_backend(pq_backend** backend) {
 pq_status pq_shared_pool(int device, pq_pool** pool) {
   return with_shared([&](shared_objects& all) {
     pq_pool*& kept = all.pools[device];
-    if (kept == nullptr) check(pq_pool_create(all.backend, device, nullptr, &kept));
+    if (kept == nullptr) {
+      const pagequilt::pool_options options("stream_affinity=on," +
+                                            os::environment("PAGEQUILT_CONF"));
+      check(pq_pool_create(all.backend, device, &options, &kept));
+    }
     given(pool, "pool") = kept;
   });
 }

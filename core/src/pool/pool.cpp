@@ -11,7 +11,7 @@ pool::pool(std::shared_ptr<opened_backend> backend, int device, const pq_pool_op
     : driver_(std::move(backend), device),
       machine_(platform_of(driver_.info())),
       mode_(choose_mode(driver_, machine_, options)),
-      order_(driver_),
+      order_(driver_, options.stream_affinity != 0),
       memory_(driver_, machine_, order_, options, mode_,
               [this](sweep depth) { blocks_.sweep_caches(depth); }),
       streams_(driver_, order_, blocks_),

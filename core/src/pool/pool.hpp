@@ -110,8 +110,10 @@ class pool {
   /// Unlocks for the call. True if the callback asks for another try.
   bool call_pressure_callback(guard& held, std::size_t bytes);
 
-  /// A lone stream reuses its own frees, which then need no event.
-  [[nodiscard]] bool records_at_free() const { return streams_.several() || order_.capture_open(); }
+  /// A lone stream reuses its own frees, which then need no event. Nor do any, if none waits.
+  [[nodiscard]] bool records_at_free() const {
+    return (streams_.several() && !order_.affinity()) || order_.capture_open();
+  }
   bool free_into_cache(borrower& cached, void* address);
   void free_block(block& freed, borrower& on, pq_stream stream);
   /// Adds a dependency on the work that `on` has queued, or on every device that can use the pool.

@@ -95,8 +95,9 @@ bool pool::poison_freed(const block& freed, borrower& on) {
   // Until the first fill, the memory may still belong to an earlier block of the first stream.
   dependency_set first_fill;
   first_fill.add(*freed.poisoned);
-  const readiness accepts =
-      memory_.options().stream_waits != 0 ? readiness::after_wait : readiness::now;
+  const readiness accepts = memory_.options().stream_waits != 0 && !order_.affinity()
+                                ? readiness::after_wait
+                                : readiness::now;
   if (first_fill.readiness_for(on.line) > accepts) return false;
   order_.wait(*on.line, first_fill);
   fill(driver_, on.line->device, on.line->stream, to_pointer(freed.addresses.address),

@@ -15,8 +15,12 @@ using kind = timeline::kind;
 constexpr std::size_t marks_between_polls = 32;
 /// Past this many unfinished events on one stream, each new one replaces the newest.
 constexpr std::size_t most_marks = 4096;
+/// The same for rounds.
+constexpr std::size_t most_rounds = 64;
 
-bool run_out(const timeline& line) { return line.marks.empty() && !line.uncovered(); }
+bool run_out(const timeline& line) {
+  return line.marks.empty() && !line.uncovered() && line.finished == line.reached;
+}
 
 }  // namespace
 
@@ -126,6 +130,7 @@ dependency stream_order::mark_or_defer(timeline& line) {
 }
 
 bool stream_order::can_wait(const timeline& user) {
+  if (affinity_) return false;
   // The pool may also know of a capture that was never announced.
   if (driver_.events_hidden(user.device) ||
       (capture_open_ && driver_.has(PQ_CAP_CAPTURE_HIDES_EVENTS)))
@@ -166,9 +171,10 @@ void stream_order::poll(timeline& line) {
   }
   for (auto count = done - marks.begin(); count > 0; --count) {
     events_.give({line.device, marks.front().event});
-    line.finished = marks.front().tick;
+    line.reached = marks.front().tick;
     marks.pop_front();
   }
+  if (!affinity_ || line.type == kind::whole_device) line.finished = line.reached;
 }
 
 void stream_order::poll() {
@@ -178,16 +184,50 @@ void stream_order::poll() {
     if (!relaxed) relaxed.emplace(driver_);
     poll(line);
   }
+  end_rounds();
+}
+
+bool stream_order::needs_round() const {
+  return affinity_ && !capture_open_ && std::ranges::any_of(timelines_, [](const timeline& line) {
+           if (line.type == kind::whole_device) return false;
+           return line.recorded > line.in_round ||
+                  (line.type == kind::attached && line.uncovered());
+         });
+}
+
+void stream_order::begin_round(std::vector<timeline*>& maybe_idle) {
+  std::vector<dependency> round;
+  for (timeline& line : timelines_) {
+    if (line.type == kind::whole_device) continue;
+    if (line.type == kind::attached) {
+      const bool caught_up = line.marks.empty();
+      if (!record_unasked(line)) return;
+      if (caught_up) maybe_idle.push_back(&line);
+    }
+    if (line.recorded > line.finished) round.push_back({&line, line.recorded});
+  }
+  if (rounds_.size() == most_rounds) rounds_.pop_back();
+  for (const dependency& each : rounds_.emplace_back(std::move(round)))
+    each.on->in_round = each.tick;
+}
+
+void stream_order::end_rounds() {
+  const auto is_reached = [](const dependency& each) { return each.tick <= each.on->reached; };
+  for (; !rounds_.empty() && std::ranges::all_of(rounds_.front(), is_reached);
+       rounds_.pop_front()) {
+    for (const dependency& each : rounds_.front()) each.on->finished = each.tick;
+  }
 }
 
 void stream_order::refresh(std::chrono::microseconds patience) {
   poll();
   std::vector<timeline*> maybe_idle;
+  if (needs_round()) begin_round(maybe_idle);
   for (timeline& line : timelines_) {
     const bool caught_up = line.marks.empty();
     if (line.uncovered() && record_unasked(line) && caught_up) maybe_idle.push_back(&line);
   }
-  if (maybe_idle.empty()) return;
+  if (maybe_idle.empty()) return end_rounds();
   const relaxed_capture relaxed(driver_);
   const auto deadline = std::chrono::steady_clock::now() + patience;
   do {
@@ -196,15 +236,16 @@ void stream_order::refresh(std::chrono::microseconds patience) {
       return line->marks.empty();
     });
   } while (!maybe_idle.empty() && std::chrono::steady_clock::now() < deadline);
+  end_rounds();
 }
 
 bool stream_order::all_finished() const { return std::ranges::all_of(timelines_, run_out); }
 
 bool stream_order::may_finish_more() const {
-  return std::ranges::any_of(timelines_, [&](const timeline& line) {
-    return (!line.marks.empty() && !driver_.events_hidden(line.device)) ||
-           (line.uncovered() && recordable(line));
-  });
+  return needs_round() || std::ranges::any_of(timelines_, [&](const timeline& line) {
+           return (!line.marks.empty() && !driver_.events_hidden(line.device)) ||
+                  (line.uncovered() && recordable(line));
+         });
 }
 
 bool stream_order::needs_fence() const {
@@ -226,7 +267,7 @@ std::vector<dependency> stream_order::unfenced() {
 
 void stream_order::fenced(const dependency& of_device) {
   timeline& line = *of_device.on;
-  line.finished = std::max(line.finished, of_device.tick);
+  line.finished = line.reached = std::max(line.finished, of_device.tick);
 }
 
 }  // namespace pagequilt::core

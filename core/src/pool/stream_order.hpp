@@ -16,7 +16,9 @@ namespace pagequilt::core {
 /// Owns the timelines, and makes every call that records, polls or waits on an event.
 class stream_order {
  public:
-  explicit stream_order(driver& calls) : driver_(calls), events_(calls) {}
+  /// See pq_pool_options::stream_affinity.
+  stream_order(driver& calls, bool affinity)
+      : driver_(calls), events_(calls), affinity_(affinity) {}
   stream_order(const stream_order&) = delete;
   stream_order& operator=(const stream_order&) = delete;
 
@@ -29,6 +31,8 @@ class stream_order {
   /// stream or the whole device can break it. So only the stream named in a call is touched.
   void set_capture_open(bool open) { capture_open_ = open; }
   [[nodiscard]] bool capture_open() const { return capture_open_; }
+
+  [[nodiscard]] bool affinity() const { return affinity_; }
 
   /// Records an event, on a stream that the current call names and that is not being captured.
   dependency mark(timeline& line);
@@ -76,11 +80,21 @@ class stream_order {
   bool event_finished(const timeline& line, const timeline::mark& mark);
   void poll(timeline& line);
 
+  // With affinity, streams' ticks finish in rounds. A round is a new event on every attached
+  // stream, and finishes all earlier ticks once each of those has been reached.
+  [[nodiscard]] bool needs_round() const;
+  /// Adds the streams that had caught up to `maybe_idle`.
+  void begin_round(std::vector<timeline*>& maybe_idle);
+  void end_rounds();
+
   driver& driver_;
   marker_store events_;
   /// Never shrinks: dependencies point here.
   std::deque<timeline> timelines_;
   std::map<int, timeline*> devices_;
+  bool affinity_;
+  /// Oldest first.
+  std::deque<std::vector<dependency>> rounds_;
   bool capture_open_ = false;
   std::uint64_t waits_ = 0;
 };

@@ -47,7 +47,7 @@ struct timeline {
 
   /// Whether a deferred dependency still lacks an event that covers it.
   [[nodiscard]] bool uncovered() const {
-    return deferred > (marks.empty() ? finished : marks.back().tick);
+    return deferred > (marks.empty() ? reached : marks.back().tick);
   }
 
   /// The event that was recorded at this very free, or null.
@@ -59,7 +59,11 @@ struct timeline {
   pq_stream stream = nullptr;
   int device = 0;
   std::uint64_t recorded = 0;
+  /// The stream has got this far. With affinity, `finished` follows once the others have too.
+  std::uint64_t reached = 0;
   std::uint64_t finished = 0;
+  /// The newest tick that a round takes in.
+  std::uint64_t in_round = 0;
   std::uint64_t deferred = 0;
   /// Only its stream's cache refers to the newest mark, so that event may be recorded again.
   bool newest_is_private = false;

@@ -99,6 +99,7 @@ constexpr std::array known_options{
     option{"page_size", for_pool<set_page_size>},
     option{"patience_ms", for_pool<set_patience>},
     option{"moves", for_pool<set_switch<&pq_pool_options::moves>>},
+    option{"stream_affinity", for_pool<set_switch<&pq_pool_options::stream_affinity>>},
     option{"stream_waits", for_pool<set_switch<&pq_pool_options::stream_waits>>},
     option{"rdma", for_pool<set_switch<&pq_pool_options::rdma>>},
     option{"exportable", for_pool<set_switch<&pq_pool_options::exportable>>},

@@ -24,7 +24,8 @@ TEST_P(property, holds) {
   // The programs must reach what they are meant to test, and options must turn it off.
   const pool_options options(GetParam().pool_options);
   EXPECT_EQ(moves != 0, options.mode != PQ_MODE_PLAIN && options.moves != 0);
-  EXPECT_EQ(waits != 0, !GetParam().one_stream && options.stream_waits != 0);
+  EXPECT_EQ(waits != 0,
+            !GetParam().one_stream && options.stream_waits != 0 && options.stream_affinity == 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -34,6 +35,10 @@ INSTANTIATE_TEST_SUITE_P(
                       scenario{"paged_full_device", "", "host.memory=256MiB"},
                       scenario{"paged_without_moves", "limit=256MiB,moves=off"},
                       scenario{"paged_without_waits", "limit=256MiB,stream_waits=off"},
+                      scenario{"paged_with_affinity", "limit=256MiB,stream_affinity=on"},
+                      scenario{"affinity_failing_driver", "limit=256MiB,stream_affinity=on",
+                               "host.device_events=0", false, 25},
+                      scenario{"plain_with_affinity", "mode=plain,limit=256MiB,stream_affinity=on"},
                       scenario{"paged_bare_backend", "limit=256MiB",
                                "host.stream_ids=0,host.device_events=0"},
                       scenario{"paged_failing_driver", "limit=256MiB", "", false, 25},

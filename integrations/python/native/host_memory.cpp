@@ -43,7 +43,7 @@ template <class Memory>
 struct buffer_protocol {
   using owner = std::shared_ptr<Memory>;
 
-  static int get(PyObject* exporter, Py_buffer* view, int flags) noexcept {
+  static int get(PyObject* exporter, Py_buffer* view, int flags) noexcept try {
     const owner memory =
         nb::inst_ready(exporter) ? nb::inst_ptr<closable<Memory>>(exporter)->object : nullptr;
     if (!memory || (memory->data() == nullptr && memory->size() != 0)) {
@@ -52,9 +52,13 @@ struct buffer_protocol {
                       memory ? "this buffer is in several pieces" : "this buffer has been freed");
       return -1;
     }
+    auto kept = std::make_unique<owner>(memory);
     if (PyBuffer_FillInfo(view, exporter, memory->data(), memory->size(), 0, flags) != 0) return -1;
-    view->internal = std::make_unique<owner>(memory).release();
+    view->internal = kept.release();
     return 0;
+  } catch (const std::exception&) {
+    PyErr_NoMemory();
+    return -1;
   }
   static void release(PyObject* /*exporter*/, Py_buffer* view) noexcept {
     std::default_delete<owner>()(static_cast<owner*>(view->internal));

@@ -148,6 +148,10 @@ void bind_pools(nb::module_& module) {
              return dict_of(while_others_run([&] { return self.blocks->stats(); }));
            })
       .def(
+          "enable_peer",
+          [](const device_pool& self, int index) { self.blocks->enable_peer(index); }, "index"_a,
+          without_gil())
+      .def(
           "reset_peaks", [](const device_pool& self) { self.blocks->reset_peaks(); }, without_gil())
       .def(
           "trim", [](const device_pool& self, std::uint64_t keep) { self.blocks->trim(keep); },

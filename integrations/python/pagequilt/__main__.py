@@ -7,6 +7,7 @@ import sys
 from typing import NoReturn
 
 from . import Error, __version__, _inheritance
+from ._command import become
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -20,13 +21,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument(
         "--conf",
-        default="",
+        action="append",
+        default=[],
         metavar="OPTIONS",
         help="added to PAGEQUILT_CONF, such as limit=20GiB,mode=plain",
     )
-    parser.add_argument("-m", nargs=argparse.REMAINDER, help="run a module")
-    parser.add_argument("-c", nargs=argparse.REMAINDER, help="run a line of Python")
-    parser.add_argument("program", nargs=argparse.REMAINDER, help="a script, or a command")
     return parser
 
 
@@ -62,12 +61,12 @@ def main() -> NoReturn:
     if command is None:
         parser.error(f"there is no script or command '{words[own]}'")
     try:
-        _inheritance.configure(options.conf)
+        _inheritance.configure(",".join(filter(None, options.conf)))
     except Error as why:
         parser.error(str(why))
     _inheritance.pass_on("torch", "cupy")
     try:
-        os.execv(command[0], command)
+        become(command[0], command)
     except OSError as why:
         parser.error(f"cannot run {command[0]}: {why.strerror}")
 

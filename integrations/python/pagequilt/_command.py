@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import NoReturn
 
 
+def become(program: str | Path, words: list[str]) -> NoReturn:
+    # Python ignores these, and exec would keep that.
+    for each in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(each, signal.SIG_DFL)
+    os.execv(program, words)
+
+
 def main() -> NoReturn:
-    program = Path(__file__).parent / "bin" / "pagequilt"
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that.
-    os.execv(program, ["pagequilt", *sys.argv[1:]])
+    become(Path(__file__).parent / "bin" / "pagequilt", ["pagequilt", *sys.argv[1:]])

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from . import _core
+from ._errors import InstallError
 
 VARIABLE = "PAGEQUILT_FRAMEWORKS"
 STARTUP = str(Path(__file__).parent / "_startup")
@@ -41,8 +42,12 @@ def _install(framework: str) -> None:
     adapter = importlib.import_module(f"pagequilt.{framework}")
     if framework == "torch" and not adapter.has_gpu_support():
         warnings.warn("this PyTorch is for the CPU only, so pagequilt is not used", stacklevel=1)
-    else:
+        return
+    try:
         adapter.install()
+    except InstallError as why:
+        # A program might catch an exception from its import, and be left with half a framework.
+        raise SystemExit(f"pagequilt: {why}") from None
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):

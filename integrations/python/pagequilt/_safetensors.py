@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +64,7 @@ def _parse_object(text: bytes) -> dict[str, Any]:
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as why:
         raise ValueError(f"its JSON is malformed: {why}") from None
     if not isinstance(document, dict):
-        raise ValueError("its JSON is not an object")  # noqa: TRY004
+        raise ValueError("its JSON is not an object")
     return document
 
 
@@ -170,9 +171,13 @@ def _require_every_shard(files: list[Path]) -> None:
     """Without an index, names such as model-00001-of-00004 are all there is to go by."""
     if not files:
         raise ValueError("it holds no .safetensors file")
-    count = files[0].stem.rpartition("-of-")[2]
-    if "-of-" in files[0].stem and count.isdecimal() and len(files) < int(count):
-        raise ValueError(f"it holds {len(files)} of {int(count)} shards")
+    sets: dict[tuple[str, int], set[int]] = {}
+    for each in files:
+        if named := re.fullmatch(r"(.*?)(\d+)-of-(\d+)", each.stem):
+            sets.setdefault((named[1], int(named[3])), set()).add(int(named[2]))
+    for (prefix, count), found in sets.items():
+        if len(found) < count:
+            raise ValueError(f"it holds {len(found)} of {count} shards of {prefix}*")
 
 
 def read_layout(path: Path) -> dict[Path, list[Entry]]:

@@ -8,8 +8,22 @@ from typing import Any
 from . import _core, _errors, _inheritance
 
 _PER_THREAD_STREAM = 2
-_shared_pool = functools.cache(_core.Pool.shared)
+_pools: dict[int, _core.Pool] = {}
 _shared_host_pool = functools.cache(_core.HostPool.shared)
+
+
+def _shared_pool(index: int) -> _core.Pool:
+    if index not in _pools:
+        made = _core.Pool.shared(index)
+        # CuPy turns peer access on by itself, in a way that does not reach mapped pages.
+        runtime = importlib.import_module("cupy.cuda.runtime")
+        for other, theirs in list(_pools.items()):
+            if runtime.deviceCanAccessPeer(other, index):
+                made.enable_peer(other)
+            if runtime.deviceCanAccessPeer(index, other):
+                theirs.enable_peer(index)
+        _pools[index] = made
+    return _pools[index]
 
 
 class _PinnedMemory:

@@ -6,7 +6,7 @@ import pytest
 from conftest import UNTOUCHED
 
 SHOW = "import os, sys; print(__name__, sys.argv[1:], os.environ.get('PAGEQUILT_CONF'))"
-SHOWN = "__main__ ['--conf', '--', '-h'] limit=1GiB"
+SHOWN = "__main__ ['--conf', '--', '-h'] limit=1GiB,slack=1"
 
 
 @pytest.mark.parametrize("program", [["main.py"], ["-m", "main"], ["-c", SHOW], ["command"]])
@@ -14,7 +14,17 @@ def test_a_program_gets_its_own_arguments(python, tmp_path, program):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/command").write_text(f"#!/usr/bin/env python3\n{SHOW}")
     (tmp_path / "bin/command").chmod(0o755)
-    words = ["-m", "pagequilt", "--conf", "limit=1GiB", *program, "--conf", "--", "-h"]
+    words = [
+        "-m",
+        "pagequilt",
+        "--conf",
+        "limit=1GiB",
+        "--conf=slack=1",
+        *program,
+        "--conf",
+        "--",
+        "-h",
+    ]
     assert python(*words, script=SHOW, PATH=f"{tmp_path}/bin:{os.environ['PATH']}") == SHOWN
 
 
@@ -87,6 +97,12 @@ def test_each_refusal_says_what_to_do_and_leaves_torch_usable(python, installed,
     """
     assert python("main.py", script=script) == "[0, 1, 2, 3]"
     assert not list(tmp_path.glob("cache/*.so"))
+
+
+def test_the_launcher_stops_if_it_cannot_install(python, installed):
+    script = "try:\n import torch\nexcept Exception:\n pass"
+    said = python("-m", "pagequilt", "-c", script, status=1, CXX="nonesuch", PAGEQUILT_CACHE="c")
+    assert said.startswith("pagequilt: ") and "CXX=nonesuch" in said
 
 
 def test_of_ranks_that_start_together_one_compiles(python, installed, tmp_path):

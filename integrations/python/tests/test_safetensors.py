@@ -150,5 +150,6 @@ def test_an_index_that_does_not_fit_is_refused(shards, weight_map, named):
 def test_a_missing_shard_shows_without_an_index(shards):
     for name in ("m.safetensors.index.json", "m-00002-of-00002.safetensors"):
         (shards / name).unlink()
+    write(shards / "adapter.safetensors", {"c": entry()})
     with pytest.raises(pagequilt.FileError, match="1 of 2 shards"):
         pagequilt.load_safetensors(shards)

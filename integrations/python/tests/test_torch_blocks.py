@@ -79,6 +79,27 @@ def test_a_recorded_stream_keeps_its_tensor(torch, nbytes, kind):
     assert holds(result, 1) and all(holds(each, 2) for each in later)
 
 
+@pytest.mark.parametrize("nbytes", [4096, 32 * MIB])
+@pytest.mark.parametrize("then", ["another stream allocates", "the cache is emptied"])
+def test_a_side_streams_output_needs_no_record_stream_after_the_join(torch, nbytes, then):
+    source, other, result = (filled(torch, nbytes, value) for value in (1, 2, 0))
+    side, reader, third = (torch.cuda.Stream() for _ in range(3))
+    with torch.cuda.stream(side):
+        output = source.clone()
+    with torch.cuda.stream(reader):
+        reader.wait_stream(side)
+        hold_up(torch)
+        result.copy_(output)
+        del output
+    side.synchronize()
+    if then == "the cache is emptied":
+        torch.cuda.empty_cache()
+    with torch.cuda.stream(third):
+        later = [other.clone() for _ in range(4)]
+    torch.cuda.synchronize()
+    assert holds(result, 1) and holds(later[0], 2)
+
+
 def test_a_tensor_outlives_its_external_stream(torch):
     theirs = pagequilt.Stream(pagequilt.Device.shared())
     result = empty(torch, 8 * MIB)

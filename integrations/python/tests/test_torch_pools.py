@@ -32,6 +32,7 @@ def test_graphs_share_a_pool_and_keep_it(torch):
     assert all(holds(each, 9) for each in bystanders)
 
     del graph, graphs, bystanders, results
+    torch.cuda.empty_cache()
     assert holds(result, 4) and len(torch.cuda.memory_snapshot(pool)) == 1
     del result
     torch.cuda.empty_cache()
@@ -49,9 +50,22 @@ def test_a_graph_that_is_deleted_in_flight_keeps_its_memory(torch):
     with torch.cuda.stream(torch.cuda.Stream()):
         graph.replay()
     del graph
+    torch.cuda.empty_cache()
     later = [other.clone() for _ in range(4)]
     torch.cuda.synchronize()
     assert holds(result, 1) and all(holds(each, 9) for each in later)
+
+
+def test_a_graph_keeps_an_input_that_was_freed_in_its_capture(torch):
+    graph, origin = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.stream(origin):
+        source = filled(torch, 30 * MIB, 1)
+    with torch.cuda.graph(graph, stream=origin):
+        result = source.clone()
+        del source
+    bystanders = churn(torch)
+    graph.replay()
+    assert holds(result, 1) and holds(bystanders[-1], 9)
 
 
 def test_a_capture_takes_in_side_streams_and_survives_other_threads(torch):

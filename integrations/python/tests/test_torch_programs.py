@@ -71,6 +71,16 @@ def test_tensors_go_to_another_process_in_plain_mode(python):
     assert python(*LAUNCH, script=script, PAGEQUILT_CONF="mode=plain") == "[11, 21]"
 
 
+def test_a_fraction_does_not_lift_the_configured_limit(python):
+    script = """
+        import torch
+        torch.cuda.set_per_process_memory_fraction(0.5)
+        torch.empty(3 << 28, device="cuda")
+    """
+    said = python(*LAUNCH, script=script, status=1, PAGEQUILT_CONF="limit=2GiB")
+    assert "torch.OutOfMemoryError" in said
+
+
 def test_in_paged_mode_sending_a_tensor_names_the_setting(torch):
     with pytest.raises(RuntimeError, match="PAGEQUILT_CONF=mode=plain"):
         torch.empty(4, device="cuda").untyped_storage()._share_cuda_()

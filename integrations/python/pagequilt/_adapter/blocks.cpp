@@ -58,14 +58,7 @@ void device_allocator::complete_free(void* address, const block& freed, const st
   count(stats_.requested_bytes, small, -static_cast<std::int64_t>(freed.requested));
   history_.note(action::FREE_COMPLETED, index_, {number(address), freed.requested}, freed.stream,
                 freed.home ? freed.home->id : no_pool, stack ? stack : freed.stack);
-  if (!freed.home) return;
-  private_pool& home = *freed.home;
-  home.heap.give({number(address), freed.bytes});
-  if (home.users != 0 || home.source.outside()) return;
-  if (const auto idle = retire_if_idle(home, home.heap.segment_of(number(address)).first)) {
-    supply_.give_segment(home.source, pointer(idle->address), idle->bytes);
-    forget_if_empty(home);
-  }
+  if (freed.home) freed.home->heap.give({number(address), freed.bytes});
 }
 
 void* device_allocator::allocate(std::size_t bytes, const torch_stream& stream) {
@@ -95,6 +88,11 @@ bool device_allocator::free(void* address, const stack_trace& stack) {
   }
   complete_free(address, freed, stack);
   held.unlock();
+  // A stream that only reads others' tensors is not known to the pool yet. Many such never declare
+  // their use, since PyTorch's allocator gives a block back to its own stream alone.
+  const torch_stream current =
+      c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(index_));
+  if (current.stream() != freed.stream) supply_.attach(current);
   // If the stream is in a state that fails the free, the whole device stands in for it.
   pq_pool* const shared = supply_.shared().get();
   if (!freed.attached || pq_free(shared, address, freed.stream) != PQ_SUCCESS) {

@@ -49,7 +49,7 @@ class device_allocator {
   int users_of(pool_id id);
   void offer_as_reserve(pool_id id, bool offered);
   void forbid_splits(pool_id id);
-  /// Returns whether it gave back any segment from outside the shared pool.
+  /// Returns whether there were any.
   bool release_unused_pools(pool_id only);
   bool has_exactly(pool_id id, const std::unordered_set<void*>& live);
   std::shared_ptr<api::AllocatorState> checkpoint(pool_id id);
@@ -78,6 +78,8 @@ class device_allocator {
     int users = 0;
     bool is_reserve = false;
     bool splits = true;
+    /// These keep the ordinary blocks that its graphs' streams freed while they were captured.
+    std::vector<pq_graph_pool> freed_in_captures{};
   };
   using pool_pointer = std::shared_ptr<private_pool>;
 
@@ -134,9 +136,7 @@ class device_allocator {
 
   const pool_pointer& find_pool(pool_id id);
   pool_pointer find_or_make_pool(pool_id id, std::shared_ptr<api::CUDAAllocator> foreign);
-  std::optional<span> retire_if_idle(private_pool& from, std::uintptr_t segment);
   std::vector<span> retire_idle_segments(private_pool& from);
-  void forget_if_empty(const private_pool& unused);
 
   pool_pointer route_for(native_stream stream);
   void end_capture(route& of);

@@ -115,42 +115,26 @@ void device_allocator::settle_pending(bool wait) {
   });
 }
 
-std::optional<span> device_allocator::retire_if_idle(private_pool& from, std::uintptr_t segment) {
-  const auto idle = from.heap.remove_if_idle(segment);
-  if (!idle) return std::nullopt;
-  count(stats_.segment, idle->small, -1);
-  ++stats_.num_device_free;
-  // NCCL listens, and drops its registration before the memory goes.
-  history_.note(action::SEGMENT_FREE, index_, {segment, idle->bytes}, idle->stream, from.id,
-                nullptr);
-  return span{segment, idle->bytes};
-}
-
 std::vector<span> device_allocator::retire_idle_segments(private_pool& from) {
   std::vector<span> retired;
   for (const auto& [address, segment] : segment_heap::segment_map(from.heap.segments())) {
-    if (const auto idle = retire_if_idle(from, address)) retired.push_back(*idle);
+    if (!from.heap.remove_if_idle(address)) continue;
+    count(stats_.segment, segment.small, -1);
+    ++stats_.num_device_free;
+    // NCCL listens, and drops its registration before the memory goes.
+    history_.note(action::SEGMENT_FREE, index_, {address, segment.bytes}, segment.stream, from.id,
+                  nullptr);
+    retired.push_back({address, segment.bytes});
   }
   return retired;
 }
 
-void device_allocator::forget_if_empty(const private_pool& unused) {
-  if (unused.heap.segments().empty()) pools_.erase(pool_id(unused.id));
-}
-
+/// Its memory stays until the cache is emptied, as in PyTorch: another graph may still use some.
 void device_allocator::release_pool(pool_id id) {
   const guard held(mutex_);
-  const pool_pointer released = find_pool(id);
-  TORCH_CHECK(released->users > 0, "pagequilt: a private pool was released once too often");
-  if (--released->users != 0) return;
-  released->is_reserve = false;
-  // Giving back one from outside waits for the device, so it stays until the cache is emptied.
-  if (!released->source.outside()) {
-    for (const span each : retire_idle_segments(*released)) {
-      supply_.give_segment(released->source, pointer(each.address), each.bytes);
-    }
-  }
-  forget_if_empty(*released);
+  private_pool& released = *find_pool(id);
+  TORCH_CHECK(released.users > 0, "pagequilt: a private pool was released once too often");
+  if (--released.users == 0) released.is_reserve = false;
 }
 
 bool device_allocator::release_unused_pools(pool_id only) {
@@ -173,7 +157,10 @@ bool device_allocator::release_unused_pools(pool_id only) {
       for (const span each : retire_idle_segments(*entry.second)) {
         retired.emplace_back(entry.second->source, each);
       }
-      forget_if_empty(*entry.second);
+      for (const pq_graph_pool each : std::exchange(entry.second->freed_in_captures, {})) {
+        pq_graph_pool_release(supply_.shared().get(), each, no_stream);
+      }
+      if (entry.second->heap.segments().empty()) pools_.erase(entry.first);
     }
     held.unlock();
     // For the blocks that were freed during the first wait.
@@ -182,7 +169,7 @@ bool device_allocator::release_unused_pools(pool_id only) {
   for (const auto& [source, each] : retired) {
     supply_.give_segment(source, pointer(each.address), each.bytes);
   }
-  return !retired.empty();
+  return true;
 }
 
 bool device_allocator::has_exactly(pool_id id, const std::unordered_set<void*>& live) {
@@ -216,11 +203,17 @@ std::pair<std::vector<void*>, std::vector<void*>> device_allocator::restore(
   const guard held(mutex_);
   const pool_pointer home = find_pool(wanted->id);
   TORCH_CHECK(home->users > 0, "pagequilt: the checkpoint's pool has been released");
-  TORCH_CHECK(open_captures == 0, "pagequilt: a checkpoint cannot be restored during a capture");
   std::vector<void*> freed;
+  bool shared = std::ranges::any_of(
+      pending_, [&](const pending_block& each) { return each.freed.home == home; });
   for (const auto& [address, each] : blocks_) {
-    if (each.home == home) freed.push_back(address);
+    if (each.home != home) continue;
+    freed.push_back(address);
+    shared = shared || !each.users.empty();
   }
+  TORCH_CHECK(
+      !shared || open_captures == 0,
+      "pagequilt: a pool whose tensors other streams use cannot be restored during a capture");
   for (void* each : freed) free_private(each, remove_block(each, stack), stack);
   settle_pending(true);
   std::vector<void*> revived;

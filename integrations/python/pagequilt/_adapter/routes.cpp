@@ -18,7 +18,8 @@ void device_allocator::begin_route(pool_id id, std::function<bool(native_stream)
   if (for_a_graph) alone.lock();
   guard held(mutex_);
   drop_failed_captures();
-  TORCH_CHECK(std::ranges::none_of(routes_, [&](const route& each) { return each.to->id == id; }),
+  TORCH_CHECK(std::ranges::none_of(
+                  routes_, [&](const route& each) { return each.filter && each.to->id == id; }),
               "beginAllocateToPool: already recording to mempool_id");
   std::optional<capture> announced;
   if (for_a_graph) {
@@ -45,8 +46,7 @@ void device_allocator::begin_route(pool_id id, std::function<bool(native_stream)
 void device_allocator::end_capture(route& of) {
   pq_pool* const shared = supply_.shared().get();
   if (!of.announced || pq_capture_end(shared, of.announced->origin) != PQ_SUCCESS) return;
-  // It holds only ordinary blocks that were freed meanwhile, which PyTorch does not keep either.
-  pq_graph_pool_release(shared, of.announced->kept, of.announced->origin);
+  of.to->freed_in_captures.push_back(of.announced->kept);
   of.announced.reset();
   --open_captures;
 }
@@ -54,13 +54,13 @@ void device_allocator::end_capture(route& of) {
 void device_allocator::end_route(pool_id id) {
   const guard held(mutex_);
   // None is left of a capture that has failed.
-  const auto ended = std::ranges::find(routes_, id, [](const route& each) { return each.to->id; });
+  const auto ended = std::ranges::find_if(
+      routes_, [&](const route& each) { return each.filter && each.to->id == id; });
   if (ended == routes_.end()) return;
   end_capture(*ended);
   if (ended->announced) {
     // The stream is still being captured. What is left only waits for that to end.
-    ended->to = std::make_shared<private_pool>(private_pool{no_pool, {}});
-    ended->filter = [](native_stream) { return false; };
+    ended->filter = nullptr;
     ended->announced->seen = true;
     return;
   }
@@ -89,7 +89,7 @@ void device_allocator::drop_failed_captures() {
 device_allocator::pool_pointer device_allocator::route_for(native_stream stream) {
   drop_failed_captures();
   for (auto each = routes_.rbegin(); each != routes_.rend(); ++each) {
-    if (each->filter(stream)) return each->to;
+    if (each->filter && each->filter(stream)) return each->to;
   }
   return choices_.all_registered ? find_or_make_pool(no_pool, nullptr) : nullptr;
 }

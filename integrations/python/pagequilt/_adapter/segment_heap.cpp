@@ -23,13 +23,13 @@ void segment_heap::add(std::uintptr_t address, const segment& added) {
   insert({address, added.bytes});
 }
 
-std::optional<segment_heap::segment> segment_heap::remove_if_idle(std::uintptr_t address) {
+bool segment_heap::remove_if_idle(std::uintptr_t address) {
   const segment found = segments_.at(address);
   const auto first = free_.find(address);
-  if (first == free_.end() || first->second != found.bytes) return std::nullopt;
+  if (first == free_.end() || first->second != found.bytes) return false;
   erase({address, found.bytes});
   segments_.erase(address);
-  return found;
+  return true;
 }
 
 std::optional<span> segment_heap::take(std::size_t bytes, native_stream stream, bool whole) {

@@ -35,7 +35,7 @@ class segment_heap {
 
   void add(std::uintptr_t address, const segment& added);
   /// Removes the segment at this address if none of it is taken.
-  std::optional<segment> remove_if_idle(std::uintptr_t address);
+  bool remove_if_idle(std::uintptr_t address);
 
   /// With `whole`, takes all of the range that fits best.
   std::optional<span> take(std::size_t bytes, native_stream stream, bool whole);

@@ -99,7 +99,8 @@ void supply::account(std::int64_t change) {
 void supply::set_fraction(double fraction) {
   const std::lock_guard lock(mutex_);
   const auto total = static_cast<double>(gpu_.info().total_bytes);
-  limit_ = fraction < 1 ? static_cast<std::uint64_t>(fraction * total) : configured_limit_;
+  limit_ = std::min(configured_limit_,
+                    fraction < 1 ? static_cast<std::uint64_t>(fraction * total) : PQ_NO_LIMIT);
   apply_limit();
 }
 

@@ -34,7 +34,7 @@ class supply {
   /// The device must be idle if the source is outside.
   void give_segment(const segment_source& to, void* address, std::size_t bytes);
 
-  /// One means no limit but PAGEQUILT_CONF's.
+  /// PAGEQUILT_CONF's limit holds too.
   void set_fraction(double fraction);
   double fraction();
   /// What one more request could get.
