@@ -28,6 +28,12 @@ if(PAGEQUILT_HAS_HIP)
   add_subdirectory(hip)
 endif()
 
+foreach(plug_in pagequilt_cuda pagequilt_hip)
+  if(TARGET ${plug_in})
+    target_link_options(${plug_in} PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plug_in.map")
+  endif()
+endforeach()
+
 if(PAGEQUILT_BUILD_TESTS)
   add_subdirectory(tests)
   if("hip" IN_LIST PAGEQUILT_STOOD_IN)

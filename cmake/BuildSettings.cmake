@@ -25,7 +25,9 @@ find_package(Threads REQUIRED)
 # The public headers alone, for backends, which do not link the library.
 add_library(pagequilt_headers INTERFACE)
 target_include_directories(pagequilt_headers INTERFACE
-  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>")
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>"
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/integrations/cccl/include>"
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/integrations/kokkos/include>")
 set_target_properties(pagequilt_headers PROPERTIES EXPORT_NAME headers)
 
 # For code whose speed matters less than the time that it takes to compile. Most of that goes on

@@ -1,4 +1,4 @@
-# The header-only libraries that the build needs. One that the system lacks is fetched, since
+# The header-only libraries that the command and the tests need. One that the system lacks is fetched, since
 # `pip install` cannot install it.
 include(FetchContent)
 
@@ -13,8 +13,8 @@ function(find_or_fetch package repository tag)
   endif()
 endfunction()
 
-find_or_fetch(nlohmann_json nlohmann/json v3.11.3)
-if(PAGEQUILT_BUILD_CLI)
+if(PAGEQUILT_BUILD_CLI OR PAGEQUILT_BUILD_TESTS)
+  find_or_fetch(nlohmann_json nlohmann/json v3.11.3)
   find_or_fetch(fmt fmtlib/fmt 10.2.1)
   find_or_fetch(CLI11 CLIUtils/CLI11 v2.4.2)
 endif()

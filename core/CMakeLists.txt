@@ -50,6 +50,7 @@ add_library(pagequilt_core OBJECT
   src/staging/pinned_memory.cpp
   src/staging/staging_buffer.cpp
   src/support/config.cpp
+  src/support/json.cpp
   src/support/text.cpp
   src/transfer/conveyor.cpp
   src/transfer/crew.cpp
@@ -57,7 +58,6 @@ add_library(pagequilt_core OBJECT
   src/transfer/job.cpp)
 target_include_directories(pagequilt_core PUBLIC src)
 target_link_libraries(pagequilt_core PUBLIC pagequilt_headers Threads::Threads ${CMAKE_DL_LIBS})
-target_link_libraries(pagequilt_core PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(pagequilt_core PRIVATE PAGEQUILT_VERSION="${PROJECT_VERSION}")
 
 set(library_objects $<TARGET_OBJECTS:pagequilt_core> $<TARGET_OBJECTS:pagequilt_host>
@@ -66,12 +66,25 @@ add_library(pagequilt SHARED ${library_objects})
 add_library(pagequilt::pagequilt ALIAS pagequilt)
 target_link_libraries(pagequilt PUBLIC pagequilt_headers PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The host backend's threads run the library's code, so it is never unloaded.
-target_link_options(pagequilt PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+target_link_options(pagequilt PRIVATE LINKER:-z,nodelete LINKER:--no-undefined
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symbols.map")
 set_target_properties(pagequilt PROPERTIES SOVERSION 0)
 if(NOT SKBUILD)  # A wheel would hold a copy for each link.
   set_target_properties(pagequilt PROPERTIES VERSION ${PROJECT_VERSION})
 endif()
 add_dependencies(pagequilt pagequilt_plugins)
+
+# The plug-ins stay shared. CMake puts a link directory on the program's run path, where the
+# library then finds them.
+include(GNUInstallDirs)
+add_library(pagequilt_static STATIC ${library_objects})
+add_library(pagequilt::static ALIAS pagequilt_static)
+target_link_libraries(pagequilt_static PUBLIC pagequilt_headers INTERFACE stdc++ m ${CMAKE_DL_LIBS} -pthread)
+target_link_directories(pagequilt_static INTERFACE
+  "$<BUILD_INTERFACE:${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/pagequilt>"
+  "$<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}/pagequilt>")
+set_target_properties(pagequilt_static PROPERTIES OUTPUT_NAME pagequilt EXPORT_NAME static)
+add_dependencies(pagequilt_static pagequilt_plugins)
 
 if(PAGEQUILT_BUILD_TESTS)
   add_subdirectory(tests)

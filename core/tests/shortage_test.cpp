@@ -120,6 +120,22 @@ TEST_P(shortage, caused_by_somebody_else_is_memory_outside_the_pool) {
 
 PAGEQUILT_ON_EVERY_BACKEND(shortage);
 
+TEST(report, keeps_any_text_in_json) {
+  const std::string bad = "\xEF\xBF\xBD";
+  const std::string kept = "\\ \n\x1F\x7F \xC2\xB5 \xE2\x82\xAC \xF4\x8F\xBF\xBF";
+  // Overlong, a surrogate, past the last character, and cut short.
+  for (const auto& [given, read] :
+       std::vector<std::pair<std::string, std::string>>{{kept, kept},
+                                                        {"\xC0\x80", bad + bad},
+                                                        {"\xED\xA0\x80", bad + bad + bad},
+                                                        {"\xF4\x90\x80\x80", bad + bad + bad + bad},
+                                                        {"\xE2\x82", bad + bad}}) {
+    auto report = sized<pq_oom_report>();
+    given.copy(report.advice, given.size());
+    EXPECT_EQ(nlohmann::json::parse(out_of_memory("", report).json())["advice"], read);
+  }
+}
+
 TEST(report, has_the_same_figures_as_a_struct_as_text_and_as_json) {
   table odd = backend("host").table();
   odd.memory_allocate = [](pq_driver*, int, size_t, void**) {

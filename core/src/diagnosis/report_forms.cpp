@@ -4,14 +4,12 @@
 
 #include <array>
 #include <bit>
-#include <nlohmann/json.hpp>
 
+#include "support/json.hpp"
 #include "support/text.hpp"
 
 namespace pagequilt::core {
 namespace {
-
-using json = nlohmann::ordered_json;
 
 struct attempt {
   const char* key;
@@ -36,8 +34,8 @@ std::string figure_text(const pq_figure& figure) {
   return figure.known != 0 ? size_text(figure.value) : "unknown";
 }
 
-json figure_json(const pq_figure& figure) {
-  return figure.known != 0 ? json(figure.value) : json();
+std::string figure_json(const pq_figure& figure) {
+  return figure.known != 0 ? std::to_string(figure.value) : "null";
 }
 
 }  // namespace
@@ -76,33 +74,36 @@ std::string report_text(const pq_oom_report& report) {
 }
 
 std::string report_json(const pq_oom_report& report) {
-  json out;
-  out["format_version"] = 1;
-  out["cause"] = cause_name(report.cause);
-  out["device"] = report.device;
-  out["simulated"] = report.simulated != 0;
-  out["requested_bytes"] = report.requested_bytes;
-  out["live_bytes"] = report.live_bytes;
-  out["held_bytes"] = report.held_bytes;
-  out["idle_bytes"] = report.idle_bytes;
-  out["pending_bytes"] = report.pending_bytes;
-  out["graph_pool_bytes"] = report.graph_pool_bytes;
-  out["limit_bytes"] = report.limit_bytes != PQ_NO_LIMIT ? json(report.limit_bytes) : json();
-  out["largest_free_bytes"] = report.largest_free_bytes;
-  out["pinned_bytes"] = report.pinned_bytes;
-  out["driver_free_bytes"] = figure_json(report.driver_free_bytes);
-  out["driver_total_bytes"] = figure_json(report.driver_total_bytes);
-  out["outside_bytes"] = figure_json(report.outside_bytes);
-  out["process_bytes"] = figure_json(report.process_bytes);
+  json_object out;
+  out.add("format_version", "1");
+  out.add("cause", json_text(cause_name(report.cause)));
+  out.add("device", std::to_string(report.device));
+  out.add("simulated", report.simulated != 0 ? "true" : "false");
+  out.add("requested_bytes", std::to_string(report.requested_bytes));
+  out.add("live_bytes", std::to_string(report.live_bytes));
+  out.add("held_bytes", std::to_string(report.held_bytes));
+  out.add("idle_bytes", std::to_string(report.idle_bytes));
+  out.add("pending_bytes", std::to_string(report.pending_bytes));
+  out.add("graph_pool_bytes", std::to_string(report.graph_pool_bytes));
+  out.add("limit_bytes",
+          report.limit_bytes != PQ_NO_LIMIT ? std::to_string(report.limit_bytes) : "null");
+  out.add("largest_free_bytes", std::to_string(report.largest_free_bytes));
+  out.add("pinned_bytes", std::to_string(report.pinned_bytes));
+  out.add("driver_free_bytes", figure_json(report.driver_free_bytes));
+  out.add("driver_total_bytes", figure_json(report.driver_total_bytes));
+  out.add("outside_bytes", figure_json(report.outside_bytes));
+  out.add("process_bytes", figure_json(report.process_bytes));
   const std::string call = read_field(report.failing_call);
-  out["failing_call"] = call.empty() ? json() : json(call);
-  out["vendor_code"] = report.vendor_code;
-  json& tried = out["tried"] = json::array();
+  out.add("failing_call", call.empty() ? "null" : json_text(call));
+  out.add("vendor_code", std::to_string(report.vendor_code));
+  std::string tried = "[";
   for (std::size_t bit = 0; bit < attempts.size(); ++bit) {
-    if ((report.tried >> bit & 1) != 0) tried.push_back(attempts[bit].key);
+    if ((report.tried >> bit & 1) != 0)
+      tried.append(tried == "[" ? "" : ",").append(json_text(attempts[bit].key));
   }
-  out["advice"] = read_field(report.advice);
-  return out.dump(-1, ' ', false, json::error_handler_t::replace);
+  out.add("tried", tried + "]");
+  out.add("advice", json_text(read_field(report.advice)));
+  return out.text();
 }
 
 }  // namespace pagequilt::core

@@ -82,10 +82,13 @@ std::vector<pq_backend_setting> settings_for(const std::string& name, const std:
 std::string plug_in_path(const std::string& name) {
   const std::string file = "pagequilt/libpagequilt_" + name + ".so";
   const std::string folder = os::own_folder();
-  for (const std::string& path : {folder + "/" + file, folder + "/../lib/" + file}) {
-    if (os::file_exists(path)) return path;
+  for (const char* place : {"/", "/../lib/", "/../lib64/"}) {
+    if (os::file_exists(folder + place + file)) return folder + place + file;
   }
-  throw unavailable("this build has no " + name + " backend (no " + folder + "/" + file + ")");
+  // For a program that has the library linked in.
+  if (std::string bare = "libpagequilt_" + name + ".so"; os::loader_finds(bare)) return bare;
+  throw unavailable("this build has no " + name + " backend (no " + folder + "/" + file +
+                    ", nor on the library path)");
 }
 
 const pq_backend_table& find_table(const std::string& name) {

@@ -29,6 +29,11 @@ void* load_symbol(const std::string& path, const char* symbol) {
   return found;
 }
 
+bool loader_finds(const std::string& name) {
+  void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  return library != nullptr && dlclose(library) == 0;
+}
+
 bool file_exists(const std::string& path) {
   std::error_code ignored;
   return std::filesystem::exists(path, ignored);

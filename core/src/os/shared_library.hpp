@@ -11,6 +11,9 @@ void* load_symbol(const std::string& path, const char* symbol);
 /// The folder of the file that holds this code: libpagequilt, or the program it is linked into.
 std::string own_folder();
 
+/// On the run path or the library path.
+bool loader_finds(const std::string& name);
+
 bool file_exists(const std::string& path);
 
 }  // namespace pagequilt::core::os
