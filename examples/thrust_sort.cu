@@ -3,6 +3,7 @@
 #include <thrust/sequence.h>
 #include <thrust/sort.h>
 #include <pagequilt/thrust.hpp>
+#include <pagequilt/units.hpp>
 
 #include <iostream>
 
