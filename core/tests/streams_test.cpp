@@ -89,6 +89,20 @@ TEST_P(streams, with_affinity_a_free_serves_its_own_stream_and_others_only_after
   }
 }
 
+TEST_P(streams, with_affinity_the_work_of_a_stream_that_has_been_detached_still_counts) {
+  const pool from = make_pool("stream_affinity=on");
+  const stream owner(gpu());
+  const stream reader(gpu());
+  const attachment attach_owner(from, owner.get());
+  std::optional<attachment> attach_reader(std::in_place, from, reader.get());
+  const stall held(reader);
+  void* first = buffer(from, 64 * mib, owner.get()).data();
+  attach_reader.reset();
+  from.trim();
+  EXPECT_GE(from.stats().held_bytes, 64 * mib);
+  EXPECT_NE(buffer(from, 64 * mib, no_stream).data(), first);
+}
+
 TEST_P(streams, a_request_that_would_fail_outwaits_pending_frees) {
   const pool from = make_pool("limit=64MiB,patience_ms=60000");
   const stream a(gpu());

@@ -16,6 +16,9 @@ class pinned_resource final : public std::pmr::memory_resource {
   /// default that is all of the device's work.
   explicit pinned_resource(host_pool from, pq_stream copies = PQ_NO_STREAM)
       : pool_(std::move(from)), copies_(copies) {}
+  /// A move copies too, so that the source can still free its blocks.
+  pinned_resource(const pinned_resource&) = default;
+  pinned_resource& operator=(const pinned_resource&) = default;
 
  private:
   // For more than the pool's own alignment, the block's start is kept just before the memory.

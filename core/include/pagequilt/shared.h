@@ -4,7 +4,8 @@
  * Each is made at its first use, as PAGEQUILT_CONF then says, and lasts as long as the process.
  * Never close or destroy one. After a failure, the next call tries again.
  *
- * Their users cannot know each other's ways, so `stream_affinity` is on unless that turns it off.
+ * Their users cannot know each other's ways, so a device pool's `stream_affinity` is on unless that
+ * turns it off.
  */
 #ifndef PAGEQUILT_SHARED_H
 #define PAGEQUILT_SHARED_H

@@ -199,6 +199,7 @@ void stream_order::begin_round(std::vector<timeline*>& maybe_idle) {
   std::vector<dependency> round;
   for (timeline& line : timelines_) {
     if (line.type == kind::whole_device) continue;
+    if (line.type == kind::closed && line.uncovered()) return;  // It went without its last event.
     if (line.type == kind::attached) {
       const bool caught_up = line.marks.empty();
       if (!record_unasked(line)) return;

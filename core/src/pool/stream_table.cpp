@@ -162,6 +162,7 @@ void stream_table::end_attachment(pq_stream stream) {
   set_gate(gone, nullptr);
   on_exit reopen([&] { set_gate(gone, stream); });
   blocks_.settle(gone);
+  if (order_.affinity()) line.defer();  // Its work so far may use what other streams have freed.
   if (line.uncovered()) {
     if (driver_.capture_of(stream)) {
       throw error(PQ_ERROR_CAPTURE, "a stream cannot be detached while it is being captured");

@@ -56,6 +56,13 @@ TEST_F(resource, keeps_a_busy_streams_memory_from_others_and_says_why) {
   made.deallocate_sync(made.allocate_sync(64 * mib), 64 * mib);
 }
 
+TEST_F(resource, can_still_free_after_it_was_moved_from) {
+  void* block = made.allocate_sync(100);
+  const device_resource other = std::move(made);
+  made.deallocate_sync(block, 100);
+  EXPECT_EQ(other.pool().stats().live_blocks, 0U);
+}
+
 TEST_F(resource, throws_the_callers_own_type) {
   basic_device_resource<std::length_error> other(made.pool());
   EXPECT_THROW((void)other.allocate_sync(gib), std::length_error);
@@ -67,7 +74,9 @@ struct with_thrust : ::testing::Test {
 
   void SetUp() override {
     int count = 0;
-    if (cudaGetDeviceCount(&count) != cudaSuccess) GTEST_SKIP() << "no GPU";
+    if (cudaGetDeviceCount(&count) == cudaSuccess) return;
+    ASSERT_EQ(std::getenv("PAGEQUILT_TEST_REQUIRE"), nullptr) << "no GPU";
+    GTEST_SKIP() << "no GPU";
   }
 };
 

@@ -171,6 +171,17 @@ TEST(freeing, without_a_fence_does_not_grow_the_pool_step_by_step) {
   EXPECT_LE(own.stats().peak_held_bytes, 5 * 40 * mib);
 }
 
+TEST(freeing, makes_room_however_long_the_work_takes) {
+  const device gpu(detail::registry::get().opened(), detail::default_device());
+  const device_space small(pool(gpu, pool_options("mode=plain,limit=100MiB,patience_ms=1")));
+  const auto instances = two_instances();
+  const on_device scratch("scratch", 2);
+  const on_device kept = uninitialised(10 * mib, instances[1], small);
+  keep_busy(instances[0], scratch);
+  uninitialised(10 * mib, instances[1], small);
+  EXPECT_NO_THROW(uninitialised(10 * mib, instances[1], small));
+}
+
 TEST(a_view, keeps_its_own_pool_alive) {
   const device gpu(detail::registry::get().opened(), detail::default_device());
   const on_device view = uninitialised(1000, {}, device_space(pool(gpu)));

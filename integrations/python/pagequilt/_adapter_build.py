@@ -9,7 +9,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -113,7 +113,8 @@ def _compile(torch: TorchBuild, output: Path) -> None:
         files = sorted(each.name for each in SOURCES.glob("*.cpp"))
         (work / "all.cpp").write_text("".join(f'#include "sources/{each}"\n' for each in files))
         if torch.hip:
-            _hipify(work / "sources")
+            with redirect_stdout(None):
+                _hipify(work / "sources")
         # Both libraries are loaded by then, so the result names no folder, and can be shared.
         command += [
             "all.cpp",

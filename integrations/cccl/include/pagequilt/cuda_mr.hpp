@@ -20,6 +20,9 @@ template <class Shortage>
 class basic_device_resource {
  public:
   explicit basic_device_resource(pagequilt::pool from) noexcept : pool_(std::move(from)) {}
+  /// A move copies too, so that the source can still free its blocks.
+  basic_device_resource(const basic_device_resource&) = default;
+  basic_device_resource& operator=(const basic_device_resource&) = default;
 
   [[nodiscard]] const pagequilt::pool& pool() const noexcept { return pool_; }
 

@@ -50,6 +50,11 @@ class PQ_EXPORT registry {
     return status;
   }
 
+  bool has_other_devices() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return pools_.size() > pools_.count(default_device());
+  }
+
   const host_pool& pinned_pool() {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (!pinned_) pinned_ = make_pinned_pool(device(backend_, default_device()));
@@ -81,13 +86,24 @@ class PQ_EXPORT registry {
   std::optional<host_pool> pinned_;
 };
 
-/// A free does not wait for the device, as Kokkos's own does, so a program that never fences could
-/// run ahead and have every step's Views pending at once. This waits once a step's worth is.
-inline void keep_pace(const pq_pool_stats& now, std::size_t bytes) {
-  const bool must_grow = now.idle_bytes < now.pending_bytes + bytes;
-  if (must_grow && now.pending_bytes > std::max<std::uint64_t>(now.peak_live_bytes, 32 * mib)) {
-    Kokkos::fence("pagequilt: wait for freed Views");
+/// Kokkos's own free waits for the device, and ours does not. This waits where that would tell.
+template <class Pool, class... Stream>
+void* take_from(const Pool& from, std::size_t bytes, Stream... none) {
+  // A program that never fences could have every step's Views pending at once.
+  if (bytes >= 64 * kib) {
+    const pq_pool_stats now = from.stats();
+    const bool must_grow = now.idle_bytes < now.pending_bytes + bytes;
+    if (must_grow && now.pending_bytes > std::max<std::uint64_t>(now.peak_live_bytes, 32 * mib)) {
+      Kokkos::fence("pagequilt: wait for freed Views");
+    }
   }
+  try {
+    return from.allocate(bytes, none...);
+  } catch (const error& why) {
+    if (why.status() != PQ_ERROR_OUT_OF_MEMORY || from.stats().pending_bytes == 0) throw;
+  }
+  Kokkos::fence("pagequilt: wait for freed Views");
+  return from.allocate(bytes, none...);
 }
 
 }  // namespace detail

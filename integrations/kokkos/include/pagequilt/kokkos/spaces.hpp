@@ -81,6 +81,9 @@ class device_space : public detail::space_base<device_space, detail::native_devi
   /// For view_alloc: takes from this pool, which each View keeps alive. It must be of the backend
   /// and the device that Kokkos uses.
   explicit device_space(pool own) : own_(std::move(own)) {}
+  /// A move copies too, so that the source can still free its blocks.
+  device_space(const device_space&) = default;
+  device_space& operator=(const device_space&) = default;
 
   static constexpr const char* name() { return "Pagequilt"; }
 
@@ -89,8 +92,7 @@ class device_space : public detail::space_base<device_space, detail::native_devi
 
   [[nodiscard]] void* take(int index, std::size_t bytes) const {
     const pool& from = own_ ? *own_ : detail::registry::get().device_pool(index);
-    if (bytes >= 64 * kib) detail::keep_pace(from.stats(), bytes);
-    return from.allocate(bytes, no_stream);
+    return detail::take_from(from, bytes, no_stream);
   }
   void give(void* block) const {
     own_ ? pq_free(own_->get(), block, no_stream) : detail::registry::get().free(block);
@@ -110,10 +112,14 @@ class pinned_space : public detail::space_base<pinned_space, detail::native_pinn
   friend space_base;
 
   static void* take(int /*index*/, std::size_t bytes) {
-    if (bytes >= 64 * kib) detail::keep_pace(pinned_pool().stats(), bytes);
-    return pinned_pool().allocate(bytes);
+    return detail::take_from(pinned_pool(), bytes);
   }
-  static void give(void* block) { pq_host_free(pinned_pool().get(), block, no_stream); }
+  static void give(void* block) {
+    // The pool follows only the default device's work.
+    if (Kokkos::is_initialized() && detail::registry::get().has_other_devices())
+      Kokkos::fence("pagequilt: before a free");
+    pq_host_free(pinned_pool().get(), block, no_stream);
+  }
 };
 
 }  // namespace pagequilt::kokkos
