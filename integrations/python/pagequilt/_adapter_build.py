@@ -157,7 +157,7 @@ def adapter_for(torch: TorchBuild) -> Path:
         repr((torch.version, torch.commit, torch.cuda, torch.hip)).encode()
         + repr((platform.machine(), os.confstr("CS_GNU_LIBC_VERSION"))).encode()
     )
-    for each in sorted([*SOURCES.glob("*pp"), *(PACKAGE / "include/pagequilt").iterdir()]):
+    for each in sorted([*SOURCES.glob("*pp"), *(PACKAGE / "include/pagequilt").glob("*.h*")]):
         key.update(each.read_bytes())
     output = _cache_folder() / f"torch-{torch.version}-{key.hexdigest()[:16]}.so"
     try:
