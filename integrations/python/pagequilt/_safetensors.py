@@ -64,7 +64,7 @@ def _parse_object(text: bytes) -> dict[str, Any]:
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as why:
         raise ValueError(f"its JSON is malformed: {why}") from None
     if not isinstance(document, dict):
-        raise ValueError("its JSON is not an object")
+        raise ValueError("its JSON is not an object")  # noqa: TRY004 (the file is at fault)
     return document
 
 
