@@ -18,6 +18,7 @@ add_library(pagequilt_core OBJECT
   src/os/host_memory.cpp
   src/os/huge_pages.cpp
   src/os/input_file.cpp
+  src/os/output_file.cpp
   src/os/process.cpp
   src/os/shared_library.cpp
   src/os/streaming_copy.cpp
@@ -52,6 +53,7 @@ add_library(pagequilt_core OBJECT
   src/support/config.cpp
   src/support/json.cpp
   src/support/text.cpp
+  src/trace/recorder.cpp
   src/transfer/conveyor.cpp
   src/transfer/crew.cpp
   src/transfer/engine.cpp

@@ -12,7 +12,7 @@ set_target_properties(test_child PROPERTIES CXX_STANDARD 17)
 
 pagequilt_add_test(core_tests ON_EVERY_BACKEND
   SOURCES blocks_test.cpp debugging_test.cpp device_profiles_test.cpp failing_calls_test.cpp
-          graphs_test.cpp lifetime_test.cpp options_test.cpp sharing_test.cpp
+          graphs_test.cpp lifetime_test.cpp options_test.cpp recording_test.cpp sharing_test.cpp
           refusals_test.cpp shortage_test.cpp streams_test.cpp threads_test.cpp
           staging/buffer_test.cpp staging/host_pool_test.cpp staging/profiles_test.cpp
           staging/pmr_test.cpp staging/transfer_test.cpp

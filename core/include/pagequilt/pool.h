@@ -72,6 +72,9 @@ typedef struct pq_pool_options {
    * for each stream, such as PyTorch's or CuPy's, rely on that. No stream is made to wait. */
   uint8_t stream_affinity;
   uint8_t reserved[7];
+  /** [record] If not empty, the pool writes a trace for `pagequilt replay` to a new file: this
+   * path, with ".PID.N" before its extension. */
+  char record[512];
 } pq_pool_options;
 
 /** Fills in the defaults, then whatever PAGEQUILT_CONF sets. */

@@ -3,9 +3,12 @@
 
 #include "api/boundary.hpp"
 #include "pool/pool.hpp"
+#include "support/text.hpp"
+#include "trace/recorder.hpp"
 
 struct pq_pool : pagequilt::core::pool {
   using pool::pool;
+  std::unique_ptr<pagequilt::core::recorder> trace;
 };
 
 using namespace pagequilt::core;
@@ -55,19 +58,50 @@ config pool_config(const pq_pool_options* options) {
   });
 }
 
+bool is_recorded(const pq_pool* asked) { return asked != nullptr && asked->trace != nullptr; }
+
+[[gnu::noinline]] pq_status allocate_and_record(pq_pool* from, size_t bytes, size_t alignment,
+                                                pq_stream stream, void** block) noexcept {
+  const pq_status status = allocate(from, bytes, alignment, stream, block);
+  if (status == PQ_SUCCESS && bytes != 0) from->trace->allocated(*block, bytes, stream);
+  if (status == PQ_ERROR_OUT_OF_MEMORY) from->trace->ran_out(bytes);
+  return status;
+}
+
+[[gnu::noinline]] pq_status free_and_record(pq_pool* to, void* block, pq_stream stream) noexcept {
+  pq_status status = PQ_SUCCESS;
+  bool was_last = false;
+  to->trace->freeing(block, stream, [&] {
+    if (!to->free_fast(block, stream))
+      status = guarded([&] { was_last = to->free(block, stream); });
+    return status == PQ_SUCCESS && block != nullptr;
+  });
+  if (was_last) destroy(to);
+  return status;
+}
+
 }  // namespace
 
 [[gnu::flatten]] pq_status pq_allocate(pq_pool* pool, size_t bytes, pq_stream stream,
                                        void** block) {
+  if (is_recorded(pool)) [[unlikely]] {
+    return allocate_and_record(pool, bytes, PQ_DEFAULT_ALIGNMENT, stream, block);
+  }
   return allocate(pool, bytes, PQ_DEFAULT_ALIGNMENT, stream, block);
 }
 
 pq_status pq_allocate_aligned(pq_pool* pool, size_t bytes, size_t alignment, pq_stream stream,
                               void** block) {
+  if (is_recorded(pool)) [[unlikely]] {
+    return allocate_and_record(pool, bytes, alignment, stream, block);
+  }
   return allocate(pool, bytes, alignment, stream, block);
 }
 
 [[gnu::flatten]] pq_status pq_free(pq_pool* pool, void* block, pq_stream stream) {
+  if (is_recorded(pool)) [[unlikely]] {
+    return free_and_record(pool, block, stream);
+  }
   if (pool != nullptr && pool->free_fast(block, stream)) [[likely]] {
     return PQ_SUCCESS;
   }
@@ -93,8 +127,11 @@ pq_status pq_pool_create(pq_backend* backend, int device, const pq_pool_options*
     given(pool, "pool") = nullptr;
     const config chosen = options != nullptr ? pool_config(options) : config::from_environment();
     check_options(chosen.pool);
-    *pool =
-        std::make_unique<pq_pool>(given(backend, "backend").opened, device, chosen.pool).release();
+    auto made = std::make_unique<pq_pool>(given(backend, "backend").opened, device, chosen.pool);
+    if (const std::string path = read_field(chosen.pool.record); !path.empty()) {
+      made->trace = std::make_unique<recorder>(path);
+    }
+    *pool = made.release();
   });
 }
 

@@ -114,7 +114,7 @@ constexpr std::array known_options{
 };
 
 error unknown_option(const std::string& key) {
-  std::string known = "backend";
+  std::string known = "backend, record";
   for (const option& each : known_options) known.append(", ").append(each.name);
   return invalid("unknown option " + in_quotes(key) + "; the options are " + known);
 }
@@ -124,13 +124,17 @@ void apply_one(config& to, std::string_view item) {
   const std::string key = lower_case(trimmed(item.substr(0, sign)));
   const auto* known = std::ranges::find(known_options, key, &option::name);
   const bool for_backend = key.find('.') != std::string::npos;
-  if (known == known_options.end() && key != "backend" && !for_backend) throw unknown_option(key);
+  const bool is_name = key == "backend" || key == "record";
+  if (known == known_options.end() && !is_name && !for_backend) throw unknown_option(key);
   const std::string_view value = sign == std::string::npos ? "" : trimmed(item.substr(sign + 1));
   if (value.empty()) throw invalid("option " + in_quotes(key) + " has no value; write key=value");
   const std::string word = lower_case(value);
   try {
     if (key == "backend") {
       to.backend = value;
+    } else if (key == "record") {
+      if (value.size() >= sizeof to.pool.record) throw invalid("the path is over 511 bytes");
+      write_field(to.pool.record, as_switch(word) == false ? "" : value);
     } else if (for_backend) {
       const auto on = as_switch(word);
       to.backend_settings[key] = on ? static_cast<std::uint64_t>(*on) : read_size(word);

@@ -227,6 +227,7 @@ api::SnapshotInfo allocator::take_snapshot(pool_id only, bool with_traces) {
   const stack_trace stack = history_.gather(api::RecordContext::STATE);
   api::SnapshotInfo made{};
   made.config_metadata.max_split_size = SIZE_MAX;
+  made.config_metadata.last_allocator_settings = "backend:pagequilt";
   if (with_traces) made.external_annotations = history_.annotations();
   for (int index = 0; index < device_count_; ++index) {
     if (with_traces) made.device_traces.push_back(history_.entries_of(index));

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <pagequilt/backend.h>
+
+#include <array>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "os/output_file.hpp"
+#include "os/process.hpp"
+
+namespace pagequilt::core {
+
+/// Writes one pool's allocations and frees as a trace. The file always ends with a whole row. If it
+/// cannot be written, recording stops, and the trace lacks its last line.
+class recorder {
+ public:
+  explicit recorder(const std::string& path);
+  recorder(const recorder&) = delete;
+  recorder& operator=(const recorder&) = delete;
+  ~recorder();
+
+  void allocated(const void* block, std::size_t bytes, pq_stream stream) noexcept;
+  /// Flushes too, since the process may be about to end.
+  void ran_out(std::size_t bytes) noexcept;
+
+  /// Notes a free if `carry_out` says that it has happened. That runs under the lock, or another
+  /// thread could be given the address, and note so, first.
+  template <class Free>
+  void freeing(const void* block, pq_stream stream, Free carry_out) noexcept {
+    if (process_.forked()) return static_cast<void>(carry_out());
+    const std::lock_guard lock(mutex_);
+    if (carry_out()) add_row("free,", block, 0, stream);
+  }
+
+ private:
+  static void end_all() noexcept;
+  void end() noexcept;
+  void add_row(std::string_view op, const void* block, std::size_t bytes,
+               pq_stream stream) noexcept;
+  void add(std::string_view text) noexcept;
+  void add(std::uint64_t number, int base) noexcept;
+  void flush() noexcept;
+
+  os::process_mark process_;
+  os::output_file file_;
+  std::mutex mutex_;
+  bool failed_ = false;
+  /// Exit has begun, so no later flush will come.
+  bool ended_ = false;
+  std::size_t used_ = 0;
+  std::array<char, std::size_t{64} << 10> buffer_{};
+};
+
+}  // namespace pagequilt::core
