@@ -2,11 +2,16 @@ find_package(ZLIB REQUIRED)
 
 # The benchmarks and the tests read and replay traces too.
 add_library(pagequilt_replay STATIC
+  replay/chronicle.cpp
   replay/replayer.cpp
   replay/verifier.cpp
   trace/csv_fields.cpp
   trace/csv_trace.cpp
-  trace/line_reader.cpp)
+  trace/line_reader.cpp
+  trace/pickle.cpp
+  trace/snapshot_trace.cpp
+  trace/trace.cpp)
+set_target_properties(pagequilt_replay PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 target_include_directories(pagequilt_replay PUBLIC .)
 target_link_libraries(pagequilt_replay PUBLIC pagequilt::pagequilt fmt::fmt-header-only ZLIB::ZLIB)
 
@@ -16,7 +21,8 @@ target_link_libraries(pagequilt_round_trip PRIVATE pagequilt_replay)
 
 add_executable(pagequilt_cli
   command.cpp conform/conform_command.cpp conform/planning.cpp doctor/doctor_command.cpp
-  doctor/examination.cpp doctor/hazards.cpp main.cpp progress.cpp replay/replay_command.cpp
+  doctor/examination.cpp doctor/hazards.cpp main.cpp progress.cpp replay/drawings.cpp
+  replay/page.cpp replay/replay_command.cpp
   stage/stage_command.cpp $<TARGET_OBJECTS:pagequilt_round_trip>)
 target_link_libraries(pagequilt_cli
   PRIVATE pagequilt_replay pagequilt_runner CLI11::CLI11 nlohmann_json::nlohmann_json)

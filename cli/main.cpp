@@ -39,12 +39,17 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, common_
 void add_replay(CLI::App& app, common_flags& common, replay_flags& flags, outcome& result) {
   CLI::App& command = add_command(app, "replay", "Run an allocation trace through a pool", common);
   command
-      .add_option("TRACE", flags.trace, "CSV of op,id,bytes,stream, gzipped or not; - for stdin")
+      .add_option("TRACE", flags.trace,
+                  "A CSV trace, a PyTorch snapshot or an RMM log; - for stdin")
       ->required();
   add_text(command, "--limit", flags.limit, "SIZE", "The most memory to hold: 24GiB, 1.5GB, ...");
   add_text(command, "--mode", flags.mode, "MODE", "auto, paged or plain (default: auto)");
   add_text(command, "--slack", flags.slack, "PERCENT",
            "Memory to spend on avoiding driver calls, or 'unlimited'");
+  add_text(command, "--html", flags.html, "FILE",
+           "Write a page of memory over time and by address");
+  command.add_option("--trace-device", flags.trace_device,
+                     "Which of a snapshot's devices to replay");
   command.add_flag("--verify", flags.verify, "Stamp every block, and check it when it is freed");
   command.callback([&] { run_replay(common, flags, result); });
 }

@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <filesystem>
 
 #include "progress.hpp"
+#include "replay/page.hpp"
 #include "replay/replayer.hpp"
+#include "runner/files.hpp"
 
 namespace pagequilt::cli {
 namespace {
@@ -34,13 +37,22 @@ json describe(const out_of_memory& why, std::uint64_t line) {
   return report;
 }
 
-void report(const replayer& replay, const pq_pool_options& options, bool verified,
-            outcome& result) {
+std::string beside_live(std::uint64_t held, std::uint64_t live) {
+  if (live == 0) return format_size(held);
+  return fmt::format("{}, {:.3f}x live", format_size(held),
+                     static_cast<double>(held) / static_cast<double>(live));
+}
+
+void report(const replayer& replay, const pq_pool_options& options, const trace_facts& facts,
+            bool verified, outcome& result) {
+  const auto theirs = facts.recorded_peak_held_bytes;
   const replay_totals& totals = replay.totals();
   const pq_pool_stats stats = replay.pool().stats();
   const char* mode = replay.pool().mode() == PQ_MODE_PAGED ? "paged" : "plain";
   result.fields.update(
-      json{{"mode", mode},
+      json{{"format", facts.format},
+           {"notes", facts.notes},
+           {"mode", mode},
            {"mode_reason", replay.pool().mode_reason()},
            {"limit_bytes", options.limit_bytes != PQ_NO_LIMIT ? json(options.limit_bytes) : json()},
            {"slack_percent",
@@ -50,6 +62,7 @@ void report(const replayer& replay, const pq_pool_options& options, bool verifie
            {"streams", replay.stream_count()},
            {"peak_live_bytes", totals.peak_live_bytes},
            {"peak_held_bytes", stats.peak_held_bytes},
+           {"recorded_peak_held_bytes", theirs ? json(*theirs) : json()},
            {"peak_driver_bytes", totals.peak_driver_bytes},
            {"plain_bytes", stats.plain_bytes},
            {"pages_moved", stats.pages_moved},
@@ -59,12 +72,9 @@ void report(const replayer& replay, const pq_pool_options& options, bool verifie
            {"verified", verified},
            {"stamps_checked", totals.stamps_checked}});
 
-  std::string held = format_size(stats.peak_held_bytes);
-  if (totals.peak_live_bytes != 0) {
-    held += fmt::format(", {:.3f}x live", static_cast<double>(stats.peak_held_bytes) /
-                                              static_cast<double>(totals.peak_live_bytes));
-  }
+  const std::string held = beside_live(stats.peak_held_bytes, totals.peak_live_bytes);
   std::string& text = result.summary;
+  for (const std::string& each : facts.notes) text += summary_line("note", each);
   text += summary_line("mode", fmt::format("{}: {}", mode, replay.pool().mode_reason()));
   if (replay.pool().mode() == PQ_MODE_PAGED && stats.plain_bytes != 0) {
     text += summary_line(
@@ -78,6 +88,12 @@ void report(const replayer& replay, const pq_pool_options& options, bool verifie
   text += summary_line("peak live", format_size(totals.peak_live_bytes));
   text += summary_line("peak held", fmt::format("{} (the driver's free memory fell by {})", held,
                                                 format_size(totals.peak_driver_bytes)));
+  if (theirs) {
+    // After a failure, the peak of live bytes is that of a part of the trace.
+    const std::uint64_t live = result.status == exit_status::success ? totals.peak_live_bytes : 0;
+    text +=
+        summary_line("recorded", "the program's own allocator held " + beside_live(*theirs, live));
+  }
   text += summary_line("driver",
                        fmt::format("{} calls, {} pages moved, {} stream waits", stats.driver_calls,
                                    stats.pages_moved, stats.stream_waits));
@@ -86,12 +102,12 @@ void report(const replayer& replay, const pq_pool_options& options, bool verifie
   }
 }
 
-void run_with_progress(replayer& replay, csv_trace& trace) {
+void run_with_progress(replayer& replay, trace& source) {
   progress_line progress;
-  replay.run(trace, [&] {
+  replay.run(source, [&] {
     if (!progress.due()) return;
     const replay_totals& totals = replay.totals();
-    const auto share = trace.progress();
+    const auto share = source.progress();
     progress.show(fmt::format("replaying{}: {} operations, {} live",
                               share ? fmt::format(" {:.0f}%", *share * 100) : "",
                               totals.allocations + totals.frees, format_size(totals.live_bytes)));
@@ -104,18 +120,31 @@ void run_replay(const common_flags& common, const replay_flags& flags, outcome& 
   result.fields["trace"] = flags.trace;
   result.summary = summary_line("trace", flags.trace);
   const pool_options options = read_options(flags);
+  if (flags.html) {
+    conformance::require_writable(*flags.html);
+    if (std::error_code absent; std::filesystem::equivalent(*flags.html, flags.trace, absent)) {
+      throw bad_input("--html names the trace itself, which it would replace");
+    }
+  }
   const device on = open_device(common, result);
-  csv_trace trace(flags.trace);
+  const auto source = open_trace(flags.trace, flags.trace_device);
   replayer replay(on, options, flags.verify);
+  const chronicle* story = flags.html ? &replay.keep_chronicle() : nullptr;
   try {
-    run_with_progress(replay, trace);
+    run_with_progress(replay, *source);
   } catch (const out_of_memory& why) {
     result.fields["oom"] = describe(why, replay.totals().line);
-    result.fail(exit_status::failed, fmt::format("line {}: {}", replay.totals().line, why.what()));
+    result.fail(exit_status::failed,
+                fmt::format("{} {}: {}", source->facts().unit, replay.totals().line, why.what()));
   } catch (const corruption& why) {
     result.fail(exit_status::failed, fmt::format("verification failed: {}", why.what()));
   }
-  report(replay, options, flags.verify && result.status == exit_status::success, result);
+  report(replay, options, source->facts(), flags.verify && result.status == exit_status::success,
+         result);
+  if (story == nullptr) return;
+  const bool paged = replay.pool().mode() == PQ_MODE_PAGED;
+  conformance::replace_file(*flags.html, replay_page(result, *story, source->facts(),
+                                                     paged ? replay.pool().stats().page_bytes : 0));
 }
 
 }  // namespace pagequilt::cli

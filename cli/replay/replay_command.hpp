@@ -12,6 +12,8 @@ struct replay_flags {
   std::optional<std::string> limit;
   std::optional<std::string> mode;
   std::optional<std::string> slack;
+  std::optional<std::string> html;
+  std::optional<int> trace_device;
   bool verify = false;
 };
 

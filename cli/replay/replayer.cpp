@@ -83,6 +83,7 @@ void replayer::run_batch(const std::vector<operation>& batch) {
     for (const operation& step : batch) {
       totals_.line = step.line;
       step.allocates ? allocate(step) : free(step);
+      if (chronicle_) chronicle_->note(step, blocks_[step.slot].data);
     }
   } catch (const out_of_memory&) {
     failure = std::current_exception();
@@ -93,12 +94,12 @@ void replayer::run_batch(const std::vector<operation>& batch) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void replayer::run(csv_trace& trace, const std::function<void()>& on_progress) {
+void replayer::run(trace& source, const std::function<void()>& on_progress) {
   std::vector<operation> batch;
   do {
     batch.clear();
     while (batch.size() < batch_size) {
-      const auto step = trace.next();
+      const auto step = source.next();
       if (!step) break;
       batch.push_back(*step);
     }

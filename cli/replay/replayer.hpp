@@ -8,8 +8,9 @@
 #include <optional>
 #include <vector>
 
+#include "replay/chronicle.hpp"
 #include "replay/verifier.hpp"
-#include "trace/csv_trace.hpp"
+#include "trace/trace.hpp"
 
 namespace pagequilt::cli {
 
@@ -36,7 +37,9 @@ class replayer {
   ~replayer();
 
   /// Calls `on_progress` every few thousand operations. The totals stand if this throws.
-  void run(csv_trace& trace, const std::function<void()>& on_progress);
+  void run(trace& source, const std::function<void()>& on_progress);
+  /// Call before running.
+  const chronicle& keep_chronicle() { return chronicle_.emplace(pool_); }
 
   [[nodiscard]] const replay_totals& totals() const { return totals_; }
   [[nodiscard]] const pagequilt::pool& pool() const { return pool_; }
@@ -60,6 +63,7 @@ class replayer {
   pagequilt::pool pool_;
   std::deque<attached_stream> streams_;
   std::optional<verifier> verifier_;
+  std::optional<chronicle> chronicle_;
   event handover_;
   /// By slot.
   std::vector<replayed_block> blocks_;

@@ -1,6 +1,7 @@
 #include "files.hpp"
 #include "replay/replayer.hpp"
 #include "support/device_test.hpp"
+#include "trace/csv_trace.hpp"
 
 namespace pagequilt::test {
 namespace {

@@ -10,8 +10,8 @@
 namespace pagequilt::cli {
 namespace {
 
-constexpr std::array<std::string_view, 4> column_names{"op", "id", "bytes", "stream"};
-constexpr std::uint64_t largest_block = std::uint64_t{1} << 48;
+constexpr std::array<std::string_view, 4> our_columns{"op", "id", "bytes", "stream"};
+constexpr std::array<std::string_view, 4> rmm_columns{"action", "pointer", "size", "stream"};
 
 /// Safe to print: short, and without control characters.
 std::string shown(const std::string& text) {
@@ -23,32 +23,45 @@ std::string shown(const std::string& text) {
 
 }  // namespace
 
-csv_trace::csv_trace(const std::string& path) : lines_(path) { find_header(); }
+csv_trace::csv_trace(line_reader file) : lines_(std::move(file)) { find_header(); }
 
-bool csv_trace::take_header() {
+bool csv_trace::take_header(const column_names& names) {
   const auto times = [&](std::string_view name) { return std::ranges::count(fields_, name); };
-  if (std::ranges::count_if(column_names, times) < 3) return false;
-  for (std::size_t which = 0; which < column_names.size(); ++which) {
-    const std::string_view name = column_names.at(which);
+  if (std::ranges::count_if(names, times) < 3) return false;
+  for (std::size_t which = 0; which < names.size(); ++which) {
+    const std::string_view name = names.at(which);
     if (times(name) != 1) {
-      throw lines_.error(
-          fmt::format("the header has {} '{}' column; it needs op, id, bytes and "
-                      "stream, once each",
-                      times(name) == 0 ? "no" : "more than one", name));
+      throw lines_.error(fmt::format(
+          "the header has {} '{}' column; it needs {}, {}, {} and {}, once each",
+          times(name) == 0 ? "no" : "more than one", name, names[0], names[1], names[2], names[3]));
     }
     positions_.at(which) = std::ranges::find(fields_, name) - fields_.begin();
   }
   header_ = fields_;
+  names_ = names;
+  is_rmm_log_ = names == rmm_columns;
   return true;
+}
+
+void csv_trace::read_comment() {
+  constexpr std::string_view title = "# pagequilt trace, format ";
+  if (line_.starts_with(title)) {
+    if (whole_number(line_.substr(title.size()), ',') > 1U)
+      throw lines_.error("a later release of pagequilt wrote this trace");
+    cut_short_ = true;
+  }
+  if (line_.starts_with("# end of recording")) cut_short_ = false;
+  if (line_.starts_with("# out of memory for ")) ++failures_;
 }
 
 void csv_trace::find_header() {
   while (lines_.line_number() < most_lines_before_header && lines_.next(line_)) {
+    read_comment();
     for (const char delimiter : {',', ';', '\t', '|'}) {
       delimiter_ = delimiter;
       if (!split_row(line_, delimiter, fields_)) continue;
-      if (take_header()) return;
-      if (fields_.size() >= column_names.size() && std::ranges::count(fields_, "alloc") != 0) {
+      if (take_header(our_columns) || take_header(rmm_columns)) return;
+      if (fields_.size() >= our_columns.size() && std::ranges::count(fields_, "alloc") != 0) {
         throw lines_.error("an operation comes before the header; start with op,id,bytes,stream");
       }
     }
@@ -64,7 +77,10 @@ bad_input csv_trace::row_error(const std::string& message) const {
 
 bool csv_trace::next_row() {
   while (lines_.next(line_)) {
-    if (line_.starts_with('#')) continue;
+    if (line_.starts_with('#')) {
+      read_comment();
+      continue;
+    }
     if (!split_row(line_, delimiter_, fields_)) throw row_error("a quote is never closed");
     if (fields_ == header_ || std::ranges::all_of(fields_, &std::string::empty)) continue;
     while (fields_.size() > header_.size() && fields_.back().empty()) fields_.pop_back();
@@ -81,18 +97,20 @@ const std::string& csv_trace::field(column which) const { return fields_[positio
 
 std::uint64_t csv_trace::number(column which) const {
   if (const auto value = whole_number(field(which), delimiter_)) return *value;
-  if (field(which).empty()) throw row_error(fmt::format("'{}' is empty", column_names.at(which)));
+  if (field(which).empty()) throw row_error(fmt::format("'{}' is empty", names_.at(which)));
   throw row_error(fmt::format("'{}' is {}; write a whole number below 2^64, in plain digits",
-                              column_names.at(which), shown(field(which))));
+                              names_.at(which), shown(field(which))));
 }
 
 std::uint32_t csv_trace::stream_index() {
-  const auto found = streams_.try_emplace(number(stream), streams_.size()).first;
-  if (streams_.size() > most_streams) {
-    throw lines_.error(
-        fmt::format("the trace uses more than the limit of {} streams", most_streams));
-  }
-  return found->second;
+  // RMM has written streams in several ways. Its 2 is a stream for each thread.
+  const bool per_thread =
+      is_rmm_log_ && (field(stream) == "2" || field(stream) == "0x2") && header_[0] == "thread";
+  const std::uint64_t handle =
+      is_rmm_log_ ? std::hash<std::string>()(per_thread ? "thread " + fields_[0] : field(stream))
+                  : number(stream);
+  if (const auto found = ids_.stream_number(handle)) return *found;
+  throw lines_.error(fmt::format("the trace uses more than the limit of {} streams", most_streams));
 }
 
 operation csv_trace::read_allocation(std::uint64_t block) {
@@ -100,41 +118,68 @@ operation csv_trace::read_allocation(std::uint64_t block) {
   if (size > largest_block) {
     throw row_error(fmt::format("{} bytes is more than the largest request, 256 TiB", size));
   }
-  const std::size_t slot = spare_slots_.empty() ? live_.size() : spare_slots_.back();
-  const auto [at, added] = live_.try_emplace(block, live_block{slot, size, lines_.line_number()});
-  if (!added) {
+  if (const auto* live = ids_.find(block)) {
     throw row_error(
-        fmt::format("id {} is allocated again, but is live since line {}", block, at->second.line));
+        fmt::format("id {} is allocated again, but is live since line {}", block, live->line));
   }
-  if (!spare_slots_.empty()) spare_slots_.pop_back();
-  return {true, stream_index(), slot, size, lines_.line_number()};
+  return ids_.allocate(block, size, stream_index(), lines_.line_number());
 }
 
 operation csv_trace::read_free(std::uint64_t block) {
-  const auto found = live_.find(block);
-  if (found == live_.end()) {
+  const auto* freed = ids_.find(block);
+  if (freed == nullptr) {
     throw row_error(
         fmt::format("id {} is freed, but was never allocated or has been freed already", block));
   }
-  const live_block freed = found->second;
   const std::uint64_t stated = field(bytes).empty() ? 0 : number(bytes);
-  if (stated != 0 && stated != freed.bytes) {
+  if (stated != 0 && stated != freed->bytes) {
     throw row_error(fmt::format("id {} is freed with {} bytes, but line {} allocated {}", block,
-                                stated, freed.line, freed.bytes));
+                                stated, freed->line, freed->bytes));
   }
-  live_.erase(found);
-  spare_slots_.push_back(freed.slot);
-  return {false, stream_index(), freed.slot, freed.bytes, lines_.line_number()};
+  return ids_.free(block, stream_index(), lines_.line_number());
+}
+
+std::optional<operation> csv_trace::read_rmm_row() {
+  if (field(op) == "allocate failure") {
+    ++failures_;
+    return std::nullopt;
+  }
+  if (field(op) != "allocate" && field(op) != "free") {
+    throw row_error(fmt::format("'action' is {}; it must be allocate or free", shown(field(op))));
+  }
+  if (field(id) == "(nil)" || number(id) == 0 || number(bytes) == 0) return std::nullopt;
+  if (field(op) == "allocate") return read_allocation(number(id));
+  if (ids_.find(number(id)) != nullptr) return read_free(number(id));
+  ++unknown_frees_;
+  return std::nullopt;
 }
 
 std::optional<operation> csv_trace::next() {
-  if (!next_row()) {
-    if (streams_.empty()) throw lines_.error("the trace ends without a single operation");
-    return std::nullopt;
+  while (next_row()) {
+    if (is_rmm_log_) {
+      if (const auto step = read_rmm_row()) return step;
+      continue;
+    }
+    if (field(op) == "alloc") return read_allocation(number(id));
+    if (field(op) == "free") return read_free(number(id));
+    throw row_error(fmt::format("'op' is {}; it must be alloc or free", shown(field(op))));
   }
-  if (field(op) == "alloc") return read_allocation(number(id));
-  if (field(op) == "free") return read_free(number(id));
-  throw row_error(fmt::format("'op' is {}; it must be alloc or free", shown(field(op))));
+  if (ids_.unused()) throw lines_.error("the trace ends without a single operation");
+  ended_ = true;
+  return std::nullopt;
+}
+
+trace_facts csv_trace::facts() const {
+  trace_facts all{is_rmm_log_ ? "rmm_log" : "csv"};
+  if (ended_ && cut_short_)
+    all.notes.emplace_back(
+        "the recording was cut short, by a crash or a full disk, or is still going on");
+  if (failures_ != 0) all.notes.push_back(failures_note(failures_));
+  if (unknown_frees_ != 0) {
+    all.notes.push_back(fmt::format(
+        "the log begins mid-run: {} blocks that it only frees are left out", unknown_frees_));
+  }
+  return all;
 }
 
 }  // namespace pagequilt::cli

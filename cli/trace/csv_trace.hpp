@@ -1,52 +1,37 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
 #include <string>
-#include <unordered_map>
+#include <string_view>
 #include <vector>
 
 #include "trace/line_reader.hpp"
+#include "trace/live_ids.hpp"
+#include "trace/trace.hpp"
 
 namespace pagequilt::cli {
 
-struct operation {
-  bool allocates;
-  /// Streams are numbered from 0 in order of appearance.
-  std::uint32_t stream;
-  /// Stands for the block while it is live. Slots are dense, and are used again.
-  std::size_t slot;
-  std::uint64_t bytes;
-  std::uint64_t line;
-};
-
-/// Streams the operations of a CSV trace, checked against each other. Keeps only the live ids.
-class csv_trace {
+/// Streams the operations of a CSV trace, or of an RMM log, which has other names for its columns.
+class csv_trace final : public trace {
  public:
-  static constexpr std::size_t most_streams = 1024;
   static constexpr std::uint64_t most_lines_before_header = 100;
 
-  /// Reads as far as the header. This and `next` throw bad_input.
-  explicit csv_trace(const std::string& path);
+  /// Reads as far as the header. Throws bad_input.
+  explicit csv_trace(line_reader file);
+  explicit csv_trace(const std::string& path) : csv_trace(line_reader(path)) {}
 
-  /// Nothing at the end of the trace.
-  std::optional<operation> next();
-  [[nodiscard]] std::optional<double> progress() const { return lines_.progress(); }
+  std::optional<operation> next() override;
+  [[nodiscard]] std::optional<double> progress() const override { return lines_.progress(); }
+  [[nodiscard]] trace_facts facts() const override;
 
  private:
   enum column : std::uint8_t { op, id, bytes, stream };
-
-  struct live_block {
-    std::size_t slot;
-    std::uint64_t bytes;
-    std::uint64_t line;
-  };
+  using column_names = std::array<std::string_view, 4>;
 
   void find_header();
-  /// Whether the fields are the header. Throws if they are a header that cannot be used.
-  bool take_header();
+  /// Whether the fields are that header. Throws if they are one that cannot be used.
+  bool take_header(const column_names& names);
+  void read_comment();
   bool next_row();
   [[nodiscard]] const std::string& field(column which) const;
   [[nodiscard]] std::uint64_t number(column which) const;
@@ -54,16 +39,23 @@ class csv_trace {
   std::uint32_t stream_index();
   operation read_allocation(std::uint64_t block);
   operation read_free(std::uint64_t block);
+  /// Nothing for a row that is not replayed.
+  std::optional<operation> read_rmm_row();
 
   line_reader lines_;
   std::string line_;
   std::vector<std::string> fields_;
   std::vector<std::string> header_;
   char delimiter_ = ',';
+  column_names names_{};
   std::array<std::size_t, 4> positions_{};
-  std::unordered_map<std::uint64_t, live_block> live_;
-  std::vector<std::size_t> spare_slots_;
-  std::unordered_map<std::uint64_t, std::uint32_t> streams_;
+  live_ids ids_;
+  bool is_rmm_log_ = false;
+  /// It is one of our recordings, whose last line has not been seen.
+  bool cut_short_ = false;
+  bool ended_ = false;
+  std::uint64_t failures_ = 0;
+  std::uint64_t unknown_frees_ = 0;
 };
 
 }  // namespace pagequilt::cli

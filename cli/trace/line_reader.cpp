@@ -40,6 +40,7 @@ line_reader::line_reader(std::string path)
 }
 
 bad_input line_reader::error(const std::string& message) const {
+  if (line_number_ == 0) return bad_input{fmt::format("{}: {}", path_, message)};
   return bad_input{fmt::format("{}, line {}: {}", path_, line_number_, message)};
 }
 
@@ -61,8 +62,10 @@ bool line_reader::refill() {
                                   : "the gzip data is damaged near here");
 }
 
-int line_reader::next_byte() {
-  return position_ < filled_ || refill() ? buffer_[position_++] : end_of_file;
+bool line_reader::starts_with(std::string_view bytes) {
+  if (filled_ == 0) refill();
+  return std::string_view(reinterpret_cast<const char*>(buffer_.data()), filled_)
+      .starts_with(bytes);
 }
 
 int line_reader::next_unit() {
@@ -74,12 +77,10 @@ int line_reader::next_unit() {
 }
 
 void line_reader::skip_byte_order_mark() {
-  refill();
-  const std::string_view start(reinterpret_cast<const char*>(buffer_.data()), filled_);
-  if (start.starts_with("\xEF\xBB\xBF")) {
+  if (starts_with("\xEF\xBB\xBF")) {
     position_ = 3;
-  } else if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {
-    encoding_ = start[0] == '\xFF' ? encoding::utf16_little : encoding::utf16_big;
+  } else if (starts_with("\xFF\xFE") || starts_with("\xFE\xFF")) {
+    encoding_ = buffer_[0] == 0xFF ? encoding::utf16_little : encoding::utf16_big;
     position_ = 2;
   }
 }
@@ -91,7 +92,8 @@ bool line_reader::next(std::string& line) {
   if (std::exchange(after_carriage_return_, false) && unit == '\n') unit = next_unit();
   if (unit == end_of_file) return false;
   for (; unit != '\n' && unit != '\r' && unit != end_of_file; unit = next_unit()) {
-    if (unit == 0) throw error("this is binary data, not a CSV trace");
+    if (unit == 0)
+      throw error("this is binary data, not a CSV trace, an RMM log or a PyTorch snapshot");
     if (line.size() >= longest_line) throw error("the line is longer than the limit of 64 KiB");
     if (unit < 0x80 || encoding_ == encoding::utf8) {
       line += static_cast<char>(unit);

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "trace/bad_input.hpp"
@@ -21,6 +22,14 @@ class line_reader {
   /// "-" is standard input.
   explicit line_reader(std::string path);
 
+  static constexpr int end_of_file = -1;
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  /// Only before anything has been read.
+  bool starts_with(std::string_view bytes);
+  /// For a binary file, in place of `next`.
+  int next_byte() { return position_ < filled_ || refill() ? buffer_[position_++] : end_of_file; }
+
   /// False at the end of the file.
   bool next(std::string& line);
   [[nodiscard]] std::uint64_t line_number() const { return line_number_; }
@@ -33,10 +42,8 @@ class line_reader {
 
  private:
   enum class encoding : std::uint8_t { utf8, utf16_little, utf16_big };
-  static constexpr int end_of_file = -1;
 
   bool refill();
-  int next_byte();
   /// A byte of UTF-8, or a code unit of UTF-16.
   int next_unit();
   void skip_byte_order_mark();

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "command.hpp"
+#include "replay/chronicle.hpp"
+
+namespace pagequilt::cli {
+
+/// One page of HTML with no script and no link. `result` is the finished replay's.
+std::string replay_page(const outcome& result, const chronicle& story, const trace_facts& facts,
+                        std::uint64_t page_bytes);
+
+}  // namespace pagequilt::cli

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "trace/trace.hpp"
+
+namespace pagequilt::cli {
+
+/// Gives a file's blocks their slots, and its streams their numbers. Keeps only the live ids.
+class live_ids {
+ public:
+  struct block {
+    std::size_t slot;
+    std::uint64_t bytes;
+    std::uint64_t line;
+  };
+
+  /// Null if it is not live.
+  [[nodiscard]] const block* find(std::uint64_t id) const {
+    const auto found = live_.find(id);
+    return found != live_.end() ? &found->second : nullptr;
+  }
+
+  /// The id must not be live.
+  operation allocate(std::uint64_t id, std::uint64_t bytes, std::uint32_t stream,
+                     std::uint64_t line) {
+    const std::size_t slot = spare_slots_.empty() ? live_.size() : spare_slots_.back();
+    if (!spare_slots_.empty()) spare_slots_.pop_back();
+    live_.emplace(id, block{slot, bytes, line});
+    return {true, stream, slot, bytes, line};
+  }
+
+  /// The id must be live.
+  operation free(std::uint64_t id, std::uint32_t stream, std::uint64_t line) {
+    const block freed = live_.extract(id).mapped();
+    spare_slots_.push_back(freed.slot);
+    return {false, stream, freed.slot, freed.bytes, line};
+  }
+
+  /// Nothing past `most_streams`.
+  std::optional<std::uint32_t> stream_number(std::uint64_t handle) {
+    const auto found = streams_.try_emplace(handle, streams_.size()).first;
+    return streams_.size() <= most_streams ? std::optional(found->second) : std::nullopt;
+  }
+  [[nodiscard]] bool unused() const { return streams_.empty(); }
+
+ private:
+  std::unordered_map<std::uint64_t, block> live_;
+  std::vector<std::size_t> spare_slots_;
+  std::unordered_map<std::uint64_t, std::uint32_t> streams_;
+};
+
+}  // namespace pagequilt::cli

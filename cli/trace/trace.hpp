@@ -1,0 +1,63 @@
+// A sequence of allocations and frees, whichever kind of file it came from.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/bad_input.hpp"
+
+namespace pagequilt::cli {
+
+inline constexpr std::size_t most_streams = 1024;
+inline constexpr std::uint64_t largest_block = std::uint64_t{1} << 48;
+
+struct operation {
+  bool allocates;
+  /// Streams are numbered from 0 in order of appearance.
+  std::uint32_t stream;
+  /// Stands for the block while it is live. Slots are dense, and are used again.
+  std::size_t slot;
+  std::uint64_t bytes;
+  /// Or a snapshot's event, from 1; 0 for a block from before the first.
+  std::uint64_t line;
+};
+
+/// Whole only once the last operation has been read.
+struct trace_facts {
+  /// "csv", "rmm_log" or "pytorch_snapshot".
+  std::string format;
+  /// What an operation's `line` counts.
+  std::string unit = "line";
+  /// By the allocator that the program ran on.
+  std::optional<std::uint64_t> recorded_peak_held_bytes{};
+  /// What a reader of the result should know.
+  std::vector<std::string> notes{};
+};
+
+inline std::string failures_note(std::uint64_t count) {
+  return std::to_string(count) +
+         " of the program's requests ran out of memory, and are not replayed";
+}
+
+class trace {
+ public:
+  trace() = default;
+  trace(const trace&) = delete;
+  trace& operator=(const trace&) = delete;
+  virtual ~trace() = default;
+
+  /// Nothing at the end. Operations have been checked against each other. Throws bad_input.
+  virtual std::optional<operation> next() = 0;
+  /// The share that has been read, if that is known.
+  [[nodiscard]] virtual std::optional<double> progress() const = 0;
+  [[nodiscard]] virtual trace_facts facts() const = 0;
+};
+
+/// Tells the kind by the file's content. `device` chooses among a snapshot's. Throws bad_input.
+std::unique_ptr<trace> open_trace(const std::string& path, std::optional<int> device = {});
+
+}  // namespace pagequilt::cli
