@@ -16,6 +16,10 @@ add_executable(operations_bench operations_bench.cpp)
 target_link_libraries(operations_bench
   PRIVATE pagequilt::pagequilt pagequilt_peers benchmark::benchmark)
 
+add_executable(soak soak.cpp)
+target_link_libraries(soak PRIVATE pagequilt::pagequilt fmt::fmt-header-only)
+pagequilt_compile_quickly(soak)
+
 # It means nothing without a GPU and its peer.
 if(PAGEQUILT_HAS_NVCC)
   add_executable(staging_bench staging_bench.cpp)
