@@ -9,15 +9,8 @@
 namespace pagequilt::cli {
 namespace {
 
-constexpr const char* replay_head = R"(<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>pagequilt replay</title>
-<style>
-:root { color-scheme: light dark; font: 14px/1.45 system-ui, sans-serif }
-body { margin: 1.5rem auto; padding: 0 1rem; max-width: 1100px }
+constexpr const char* replay_style =
+    R"(body { margin: 1.5rem auto; padding: 0 1rem; max-width: 1100px }
 pre { background: #8882; padding: .6rem; white-space: pre-wrap }
 pre.failure { background: #e333 }
 table { border-collapse: collapse }
@@ -29,8 +22,6 @@ text { fill: currentColor; font-size: 12px }
 .mark { stroke: currentColor; stroke-dasharray: 4 3 }
 .s0 { fill: #3b7dd8 } .s1 { fill: #1b8a6b } .s2 { fill: #8a4fbf }
 .s3 { fill: #c9406b } .s4 { fill: #1594a8 } .s5 { fill: #5b6470 }
-</style>
-<h1>pagequilt replay</h1>
 )";
 
 std::string largest_blocks(std::vector<chronicle::block> blocks, const std::string& unit) {
@@ -54,7 +45,8 @@ std::string replay_page(const outcome& result, const chronicle& story, const tra
   const bool ran_out = result.fields.contains("oom");
   const auto blocks = story.blocks(!ran_out);
   const char* moment = ran_out ? "when memory ran out" : "at the peak";
-  std::string out = replay_head + ("<pre>" + escaped(result.summary) + "</pre>\n");
+  std::string out = conformance::page_start("pagequilt replay", replay_style) +
+                    ("<pre>" + escaped(result.summary) + "</pre>\n");
   if (result.fields.contains("error")) {
     out += fmt::format("<h2>{}</h2>\n<pre class=failure>{}</pre>\n",
                        ran_out ? "Out of memory" : "Failure",

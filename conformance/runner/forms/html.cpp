@@ -6,15 +6,7 @@
 namespace pagequilt::conformance {
 namespace {
 
-constexpr const char* page_head = R"(<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>pagequilt conformance</title>
-<style>
-:root { color-scheme: light dark; font: 14px/1.45 system-ui, sans-serif }
-body { margin: 1.5rem }
+constexpr const char* conformance_style = R"(body { margin: 1.5rem }
 .wide { overflow-x: auto }
 table { border-collapse: collapse }
 th, td { border: 1px solid #8885; padding: .15rem .55rem; text-align: left; vertical-align: top }
@@ -25,8 +17,6 @@ td a { color: inherit }
 .fail, .crash, .timeout, .unexpected_pass, .incomplete { background: #e336; font-weight: bold }
 .waived, .untested, .not_run { background: #eb04 }
 .unsupported { background: #8882 }
-</style>
-<h1>pagequilt conformance</h1>
 )";
 
 std::string runs_table(const std::vector<run_view>& runs) {
@@ -87,7 +77,7 @@ std::string matrix(const report& all, subject judged, std::string& notes) {
 
 std::string html_of(const report& all) {
   const tally found = tally_of(all);
-  std::string out = page_head;
+  std::string out = page_start("pagequilt conformance", conformance_style);
   out += fmt::format("<p><b>{}</b>: {}.</p>\n<ul>\n",
                      found.problems.empty() ? "Passed" : "Not passed", counts_of(found));
   for (const std::string& each : found.problems) out += "<li>" + escaped(each) + "\n";

@@ -83,4 +83,19 @@ std::string details_of(const case_result& result) {
   return joined(lines, "\n");
 }
 
+std::string page_start(const std::string& title, const std::string& style) {
+  return fmt::format(R"(<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{0}</title>
+<style>
+:root {{ color-scheme: light dark; font: 14px/1.45 system-ui, sans-serif }}
+{1}</style>
+<h1>{0}</h1>
+)",
+                     escaped(title), style);
+}
+
 }  // namespace pagequilt::conformance

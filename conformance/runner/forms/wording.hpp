@@ -21,4 +21,7 @@ std::string counts_of(const tally& found);
 /// All that is known of a case that did not simply pass, in lines.
 std::string details_of(const case_result& result);
 
+/// A self-contained HTML page, up to its heading. The page can run no script and load nothing.
+std::string page_start(const std::string& title, const std::string& style);
+
 }  // namespace pagequilt::conformance
