@@ -10,7 +10,7 @@
 #include <memory>
 #include <optional>
 
-#include "contenders.hpp"
+#include "machine.hpp"
 #include "timing.hpp"
 
 namespace pagequilt::bench {

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <pagequilt/pagequilt.hpp>
+
+#include <string>
+
+#ifdef PAGEQUILT_BENCH_CUDA
+#include <cuda_runtime_api.h>
+
+#include <stdexcept>
+#endif
+
+namespace pagequilt::bench {
+
+/// PAGEQUILT_CONF's backend, else the GPU, else the host backend.
+inline device best_device() {
+  try {
+    return device(backend());
+  } catch (const error& why) {
+    if (why.status() != PQ_ERROR_UNAVAILABLE) throw;
+    return device(backend("host"));
+  }
+}
+
+inline std::string describe(const device& on) {
+  return on.backend().name() + ": " + on.info().name +
+         (on.has(PQ_CAP_SIMULATED) ? " (simulated)" : " (real)");
+}
+
+#ifdef PAGEQUILT_BENCH_CUDA
+inline void check_cuda(cudaError_t code) {
+  if (code != cudaSuccess) throw std::runtime_error(cudaGetErrorString(code));
+}
+#endif
+
+}  // namespace pagequilt::bench
