@@ -47,6 +47,40 @@ TEST_P(streams, a_block_passes_through_three_streams_in_order) {
   }
 }
 
+TEST_P(streams, a_block_adjoins_its_neighbour_once_another_streams_free_there_has_finished) {
+  const pool from = make_pool();
+  const stream a(gpu());
+  const stream b(gpu());
+  const buffer neighbour(from, 48 * mib, a.get());
+  buffer adjoining(from, 48 * mib, a.get());
+  void* wanted = adjoining.data();
+  buffer(from, 128 * mib, b.get()).reset();
+  adjoining.reset();
+  gpu().synchronize();
+  EXPECT_EQ(buffer(from, 48 * mib, b.get()).data(), wanted);
+}
+
+TEST_P(streams, unlimited_slack_records_at_a_free_only_once_memory_is_tight) {
+  const pool from = make_pool("slack=unlimited,limit=256MiB");
+  const stream a(gpu());
+  const stream b(gpu());
+  const attachment attach_a(from, a.get());
+  const attachment attach_b(from, b.get());
+  const stall held(a);
+  buffer roomy(from, 64 * mib, a.get());
+  void* first = roomy.data();
+  const std::uint64_t calls = from.stats().driver_calls;
+  roomy.reset();
+  EXPECT_EQ(from.stats().driver_calls, calls);
+  EXPECT_FALSE(overlap(buffer(from, 32 * mib, b.get()).data(), 32 * mib, first, 64 * mib));
+  b.synchronize();
+
+  buffer(from, 256 * mib, a.get()).reset();
+  const std::uint64_t waits = from.stats().stream_waits;
+  buffer(from, 256 * mib, b.get()).reset();
+  EXPECT_GT(from.stats().stream_waits, waits);
+}
+
 TEST_P(streams, with_waits_off_a_pending_free_is_not_taken) {
   const pool from = make_pool("limit=64MiB,stream_waits=off");
   const stream a(gpu());

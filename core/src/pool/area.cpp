@@ -13,20 +13,23 @@ namespace {
 template <class Visit>
 void for_each_slot(const span& addresses, Visit visit) {
   region& home = *addresses.origin;
-  std::uintptr_t from = addresses.address;
-  for (std::size_t index = home.index_of(from); from < addresses.end(); ++index) {
-    const std::uintptr_t to = std::min(home.address_of(index + 1), addresses.end());
-    visit(home.slots[index], static_cast<std::uint32_t>(to - from));
-    from = to;
+  const std::size_t first = home.index_of(addresses.address);
+  const std::size_t slot_bytes = std::size_t{1} << home.slot_shift;
+  std::size_t room = home.address_of(first + 1) - addresses.address;
+  std::size_t left = addresses.size;
+  for (slot* at = &home.slots[first]; left != 0; ++at, room = slot_bytes) {
+    const std::size_t bytes = std::min(room, left);
+    visit(*at, static_cast<std::uint32_t>(bytes));
+    left -= bytes;
   }
 }
 
 }  // namespace
 
-std::optional<span> area::claim(placement where, const request& wanted, const resort& allowed) {
+std::optional<holding> area::claim(placement where, const request& wanted, const resort& allowed) {
   const bool unbacked = where.in == nullptr || where.missing != 0;
   if (unbacked && !back(where, wanted, allowed)) return std::nullopt;
-  span claimed{where.in->origin, where.address, wanted.size};
+  holding claimed{{where.in->origin, where.address, wanted.size}};
   if (wanted.to_page_end) {
     const region& home = *claimed.origin;
     const std::uintptr_t page_end = home.address_of(home.index_of(claimed.end() - 1) + 1);
@@ -38,7 +41,7 @@ std::optional<span> area::claim(placement where, const request& wanted, const re
                           at.mapped != nullptr ? at.mapped->dependencies : at.dependencies);
     });
   }
-  ranges_.remove(where.in, claimed.address, claimed.size);
+  claimed.node = ranges_.take(where.in, claimed.address, claimed.size);
   for_each_slot(claimed, [&](slot& at, std::uint32_t bytes) {
     at.used += bytes;
     if (at.used == bytes) on_slot_changed(at);
@@ -54,11 +57,17 @@ void area::depend(const span& addresses, const dependency& on) {
   });
 }
 
-void area::give(const span& addresses) {
-  ranges_.add(addresses);
+void area::lend_out(holding& addresses) {
+  addresses.origin->owner->ranges_.remove(addresses.node);
+  addresses.node = nullptr;
+}
+
+void area::give(const holding& addresses) {
+  area& home = *addresses.origin->owner;
+  addresses.node != nullptr ? home.ranges_.give(addresses.node) : home.ranges_.add(addresses);
   for_each_slot(addresses, [&](slot& at, std::uint32_t bytes) {
     at.used -= bytes;
-    if (at.used == 0) on_slot_changed(at);
+    if (at.used == 0) home.on_slot_changed(at);
   });
 }
 
@@ -113,8 +122,7 @@ std::uint64_t area::validate() const {
       used += at.used;
     }
   }
-  invariant(ranges_.validate() == ranges_.bytes(), "an area keeps only free ranges");
-  invariant(ranges_.bytes() + used == addresses, "every address is free or used");
+  invariant(ranges_.validate() + used == addresses, "every address is free or used");
   return used;
 }
 

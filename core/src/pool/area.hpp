@@ -69,11 +69,12 @@ class area {
   /// Valid until this area next changes. A frugal resort may reserve addresses.
   virtual std::optional<placement> plan(const request& wanted, const resort& allowed) = 0;
   /// Carries a plan out. If the driver refuses, undoes it and says so in the context.
-  std::optional<span> claim(placement where, const request& wanted, const resort& allowed);
+  std::optional<holding> claim(placement where, const request& wanted, const resort& allowed);
   /// Makes whoever next uses these used addresses, or their pages, honour a dependency.
   static void depend(const span& addresses, const dependency& on);
-  /// Frees any part of what was claimed.
-  void give(const span& addresses);
+  /// From now on any part of them can be given back alone.
+  static void lend_out(holding& addresses);
+  static void give(const holding& addresses);
 
   /// Releases idle, finished memory until `bytes` have gone or are in spent segments. Returns how
   /// many are.

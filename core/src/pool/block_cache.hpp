@@ -84,7 +84,7 @@ class block_cache {
   std::size_t live_bytes_ = 0;
   bool freed_ = false;
   std::size_t high_water_ = 0;
-  range_index live_;
+  address_index<range> live_;
   std::uint64_t allocations_ = 0;
   range_heap ranges_;
 };

@@ -47,8 +47,27 @@ void block_table::note_live(std::uint64_t bytes) {
   high_water_ = std::max(high_water_, bytes);
 }
 
-void* block_table::add_block(const span& addresses, std::size_t requested) {
-  blocks_.emplace(addresses.address, block{addresses, requested});
+void block_table::reserve_block() {
+  blocks_.reserve_one();
+  if (spare_blocks_ == nullptr) spare_blocks_ = &block_store_.emplace_back();
+}
+
+block& block_table::new_block(const holding& addresses, std::size_t requested) noexcept {
+  block& made = *std::exchange(spare_blocks_, spare_blocks_->next);
+  made.addresses = addresses;
+  made.requested = requested;
+  made.users.clear();
+  made.graphs.clear();
+  made.home = 0;
+  made.after.clear();
+  made.poisoned.reset();
+  blocks_.insert(&made);
+  return made;
+}
+
+void* block_table::add_block(const holding& addresses, std::size_t requested) {
+  reserve_block();
+  new_block(addresses, requested);
   live_ += requested;
   note_live(live_);
   ++allocations_;
@@ -59,6 +78,7 @@ void* block_table::refill(borrower& to, const span& addresses, std::size_t bytes
                           std::size_t alignment) {
   set_borrower(addresses, &to);
   const std::lock_guard lock(to.lock);
+  to.note_change();
   return to_pointer(to.cache.refill_and_allocate(addresses, bytes, alignment));
 }
 
@@ -69,9 +89,7 @@ void block_table::lend(borrower& to, const span& addresses) {
 }
 
 block& block_table::find(void* address) {
-  if (const auto found = blocks_.find(address_of(address)); found != blocks_.end()) {
-    return found->second;
-  }
+  if (block* found = find_outside_caches(address)) return *found;
   borrower* holder = borrower_of(address_of(address));
   if (holder == nullptr) throw not_a_block(address);
   const std::lock_guard lock(holder->lock);
@@ -80,6 +98,7 @@ block& block_table::find(void* address) {
 }
 
 block& block_table::evict_locked(borrower& from, std::uintptr_t address) {
+  reserve_block();
   const auto evicted = from.cache.evict(address);
   if (!evicted) throw not_a_block(to_pointer(address));
   from.counted_live -= evicted->requested;
@@ -87,30 +106,32 @@ block& block_table::evict_locked(borrower& from, std::uintptr_t address) {
   // The stream may still be using these addresses through a block that it freed earlier.
   area::depend(evicted->addresses, stream_order::publish(from.last_free));
   set_borrower(evicted->addresses, nullptr);
-  block taken{evicted->addresses, evicted->requested};
+  block& taken = new_block({evicted->addresses}, evicted->requested);
   taken.home = from.graph;
   if (from.graph != 0) taken.graphs.push_back(from.graph);
-  return blocks_.emplace(address, std::move(taken)).first->second;
+  return taken;
 }
 
-void block_table::remove(const block& gone) {
+void block_table::remove(block& gone) noexcept {
   live_ -= gone.requested;
-  blocks_.erase(std::uintptr_t{gone.addresses.address});
+  blocks_.remove(gone.key());
+  gone.next = std::exchange(spare_blocks_, &gone);
 }
 
 void block_table::replace_user(timeline& user, timeline& stand_in) {
-  for (auto& [address, each] : blocks_) std::ranges::replace(each.users, &user, &stand_in);
+  blocks_.for_each([&](block* each) { std::ranges::replace(each->users, &user, &stand_in); });
 }
 
 void block_table::replace_graph(pq_graph_pool graph, const std::vector<dependency>& last_launch) {
-  for (auto& [address, each] : blocks_) {
-    if (std::ranges::count(each.graphs, graph) == 0) continue;
-    each.after.insert(each.after.end(), last_launch.begin(), last_launch.end());
-    std::erase(each.graphs, graph);
-  }
+  blocks_.for_each([&](block* each) {
+    if (std::ranges::count(each->graphs, graph) == 0) return;
+    each->after.insert(each->after.end(), last_launch.begin(), last_launch.end());
+    std::erase(each->graphs, graph);
+  });
 }
 
 void block_table::settle_locked(borrower& cached) {
+  cached.unsettled.store(false, std::memory_order_relaxed);
   const std::uint64_t elsewhere = live_ - cached.counted_live;
   note_live(elsewhere + cached.cache.take_high_water());
   cached.counted_live = cached.cache.live_bytes();
@@ -136,7 +157,7 @@ void block_table::surrender_locked(borrower& from, std::size_t least,
     area::depend(*addresses, stream_order::publish(from.last_free));
     for (const dependency& each : after) area::depend(*addresses, each);
     set_borrower(*addresses, nullptr);
-    addresses->origin->owner->give(*addresses);
+    area::give({*addresses});
   }
 }
 
@@ -168,7 +189,7 @@ void block_table::set_borrower(const span& addresses, borrower* to) {
 }
 
 bool block_table::any_live() {
-  if (!blocks_.empty()) return true;
+  if (blocks_.size() != 0) return true;
   settle_all();
   return live_ != 0;
 }
@@ -194,11 +215,11 @@ void block_table::count(pq_pool_stats& stats) {
 std::uint64_t block_table::validate() {
   std::uint64_t bytes = 0;
   std::uint64_t live = 0;
-  for (const auto& [address, each] : blocks_) {
-    invariant(borrower_of(address) == nullptr, "a block outside the caches is not on loan");
-    bytes += each.addresses.size;
-    live += each.requested;
-  }
+  blocks_.for_each([&](const block* each) {
+    invariant(borrower_of(each->key()) == nullptr, "a block outside the caches is not on loan");
+    bytes += each->addresses.size;
+    live += each->requested;
+  });
   std::map<const borrower*, std::uint64_t> lent;
   for (auto loan = loans_.begin(); loan != loans_.end(); ++loan) {
     if (loan->second != nullptr) lent[loan->second] += std::next(loan)->first - loan->first;
@@ -207,6 +228,8 @@ std::uint64_t block_table::validate() {
     const std::lock_guard lock(each->lock);
     each->cache.validate();
     invariant(lent[each] == each->cache.bytes(), "a cache holds what was lent to it");
+    invariant(each->unsettled || each->counted_live == each->cache.live_bytes(),
+              "a cache that has changed says so");
     bytes += each->cache.bytes();
     live += each->counted_live;
   }

@@ -6,9 +6,9 @@
 #include <deque>
 #include <map>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
+#include "pool/address_index.hpp"
 #include "pool/borrower.hpp"
 #include "pool/device_memory.hpp"
 
@@ -17,8 +17,10 @@ namespace pagequilt::core {
 /// A live block that no cache holds: a large one, or a small one that needs more than its own
 /// stream's order.
 struct block {
-  span addresses;
-  std::size_t requested;
+  holding addresses{};
+  std::size_t requested = 0;
+  /// The chain of the table's index, or of its spare blocks.
+  block* next = nullptr;
   /// From pq_record_stream.
   std::vector<timeline*> users{};
   /// The graph pools that must be released before it is reused.
@@ -34,6 +36,8 @@ struct block {
   pq_stream stream = nullptr;
   /// The end of the fill that poisoned it.
   std::optional<dependency> poisoned{};
+
+  [[nodiscard]] std::uintptr_t key() const { return addresses.address; }
 };
 
 /// Knows every live block, whether in a cache or not, and moves addresses between the caches and
@@ -47,28 +51,36 @@ class block_table {
   /// it for reuse.
   void dissolve(borrower& gone, const std::vector<dependency>& after = {});
 
-  void* add_block(const span& addresses, std::size_t requested);
+  void* add_block(const holding& addresses, std::size_t requested);
   /// Lends a span to a cache, and allocates the block that it was claimed for.
   void* refill(borrower& to, const span& addresses, std::size_t bytes, std::size_t alignment);
   void lend(borrower& to, const span& addresses);
+  /// Null unless a block outside the caches starts there.
+  [[nodiscard]] block* find_outside_caches(void* address) const {
+    return blocks_.find(address_of(address));
+  }
   /// The live block at this address, taken out of its cache if need be. Throws if there is none.
   block& find(void* address);
   /// Forgets a block. Its addresses are the caller's to give back.
-  void remove(const block& gone);
+  void remove(block& gone) noexcept;
   void replace_user(timeline& user, timeline& stand_in);
   /// Makes each block that a released graph pool held honour `last_launch` instead.
   void replace_graph(pq_graph_pool graph, const std::vector<dependency>& last_launch);
 
   /// Accounts for what the fast path has done in a cache.
   void settle(borrower& cached);
+  /// The same where only the count of live bytes needs it: skips a cache that has not changed.
+  void settle_counts(borrower& cached) {
+    if (cached.unsettled.load(std::memory_order_relaxed)) settle(cached);
+  }
   void settle_all();
   void sweep_caches(sweep depth);
 
   [[nodiscard]] std::uint64_t live_bytes() const { return live_; }
   bool any_live();
   [[nodiscard]] std::uint64_t allocations() const { return allocations_; }
-  /// Those outside the caches, by address.
-  [[nodiscard]] const std::unordered_map<std::uintptr_t, block>& blocks() const { return blocks_; }
+  /// Those outside the caches.
+  [[nodiscard]] const address_index<block>& blocks() const { return blocks_; }
   /// What the policy plans for: the peak since the last trim.
   [[nodiscard]] std::uint64_t high_water() const { return high_water_; }
   void reset_high_water() { high_water_ = live_; }
@@ -79,6 +91,9 @@ class block_table {
   std::uint64_t validate();
 
  private:
+  /// Makes the next new_block safe.
+  void reserve_block();
+  block& new_block(const holding& addresses, std::size_t requested) noexcept;
   void note_live(std::uint64_t bytes);
   void settle_locked(borrower& cached);
   block& evict_locked(borrower& from, std::uintptr_t address);
@@ -88,7 +103,10 @@ class block_table {
   void set_borrower(const span& addresses, borrower* to);
   [[nodiscard]] borrower* borrower_of(std::uintptr_t address) const;
 
-  std::unordered_map<std::uintptr_t, block> blocks_;
+  address_index<block> blocks_;
+  /// Blocks are reused, so that a large allocation and its free make no heap allocation.
+  std::deque<block> block_store_;
+  block* spare_blocks_ = nullptr;
   std::deque<borrower> store_;
   std::vector<borrower*> borrowers_;
   std::vector<borrower*> spare_;

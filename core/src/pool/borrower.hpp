@@ -14,8 +14,13 @@ namespace pagequilt::core {
 /// A cache and the stream that it serves. Reused but never freed while the pool lives, because
 /// the fast path finds it without the pool's lock.
 struct alignas(64) borrower {
-  /// Guards `cache` and changes of `fast_for`. Taken after the pool's lock, never before.
+  void note_change() { unsettled.store(true, std::memory_order_relaxed); }
+
+  /// Guards `cache`, and changes of `unsettled` and `fast_for`. Taken after the pool's lock, never
+  /// before.
   spin_lock lock;
+  /// The cache has allocated or freed since the pool last counted its live bytes.
+  std::atomic<bool> unsettled = false;
   /// The stream that may use the cache without the pool's lock, or null.
   std::atomic<pq_stream> fast_for = nullptr;
   block_cache cache;

@@ -2,7 +2,7 @@
 
 namespace pagequilt::core {
 
-void dependency_set::add(const dependency& added) {
+void dependency_set::add_across_streams(const dependency& added) {
   if (added.finished()) return;
   for (dependency& each : entries_) {
     if (each.on != added.on) continue;

@@ -15,7 +15,14 @@ enum class readiness : std::uint8_t { now, after_wait, later };
 /// finishing, never because the memory was reused, and that is what makes dependencies transitive.
 class dependency_set {
  public:
-  void add(const dependency& added);
+  void add(const dependency& added) {
+    // Nearly always, memory is freed by the stream that freed it before.
+    if (!entries_.empty() && entries_.front().on == added.on) {
+      entries_.front().tick = std::max(entries_.front().tick, added.tick);
+    } else {
+      add_across_streams(added);
+    }
+  }
 
   [[nodiscard]] bool finished() const {
     return std::ranges::all_of(entries_, &dependency::finished);
@@ -33,6 +40,7 @@ class dependency_set {
   [[nodiscard]] auto end() const { return entries_.end(); }
 
  private:
+  void add_across_streams(const dependency& added);
   [[nodiscard]] readiness readiness_across_streams(const timeline* user) const;
 
   std::vector<dependency> entries_;

@@ -87,8 +87,8 @@ void device_memory::note_refusal(demand& asked, std::size_t which) {
       full ? refused->level - 1 : context_.held;
 }
 
-std::optional<span> device_memory::claim(demand& asked, std::size_t which, const placement& where,
-                                         const resort& allowed) {
+std::optional<holding> device_memory::claim(demand& asked, std::size_t which,
+                                            const placement& where, const resort& allowed) {
   auto claimed = areas_[which].claim(where, asked.wanted, allowed);
   peak_held_ = std::max(peak_held_, context_.held);
   high_water_ = std::max(high_water_, context_.held);
@@ -101,19 +101,19 @@ std::optional<span> device_memory::claim(demand& asked, std::size_t which, const
   return claimed;
 }
 
-std::optional<span> device_memory::try_resort(demand& asked, std::size_t which,
-                                              const resort& allowed) {
+std::optional<holding> device_memory::try_resort(demand& asked, std::size_t which,
+                                                 const resort& allowed) {
   const auto where = areas_[which].plan(asked.wanted, allowed);
   return where ? claim(asked, which, *where, allowed) : std::nullopt;
 }
 
-std::optional<span> device_memory::reuse_in_other_pair(demand& asked, std::size_t home,
-                                                       readiness accepts) {
+std::optional<holding> device_memory::reuse_in_other_pair(demand& asked, std::size_t home,
+                                                          readiness accepts) {
   return areas_.has_fallback() ? try_resort(asked, other_pair(home), {accepts}) : std::nullopt;
 }
 
-std::optional<span> device_memory::within(demand& asked, std::size_t which, std::uint64_t target,
-                                          readiness accepts) {
+std::optional<holding> device_memory::within(demand& asked, std::size_t which, std::uint64_t target,
+                                             readiness accepts) {
   if (auto found = reuse_in_other_pair(asked, which, accepts)) return found;
   if (areas_[which].moves()) asked.tried |= PQ_TRIED_MOVING_PAGES;
   const std::uint64_t room = excess(std::min(target, ceiling(asked, which)), context_.held);
@@ -133,8 +133,8 @@ void device_memory::make_room(demand& asked, std::size_t home, std::uint64_t new
   }
 }
 
-std::optional<span> device_memory::grow(demand& asked, std::size_t which, std::uint64_t target,
-                                        resort allowed) {
+std::optional<holding> device_memory::grow(demand& asked, std::size_t which, std::uint64_t target,
+                                           resort allowed) {
   area& home = areas_[which];
   allowed.may_move = home.moves();
   allowed.frugal = true;
@@ -167,16 +167,17 @@ std::optional<span> device_memory::grow(demand& asked, std::size_t which, std::u
   }
 }
 
-std::optional<span> device_memory::scour(demand& asked, std::size_t home, std::uint64_t target,
-                                         readiness accepts) {
+std::optional<holding> device_memory::scour(demand& asked, std::size_t home, std::uint64_t target,
+                                            readiness accepts) {
   const resort allowed{.accepts = accepts, .thorough = true};
   if (auto found = grow(asked, home, target, allowed); found || has_to_free()) return found;
   if (areas_[home].moves()) asked.tried |= PQ_TRIED_OTHER_PAGE_SIZE;
   return grow(asked, other_size(home), target, allowed);
 }
 
-std::optional<span> device_memory::last_resort(demand& asked, std::size_t home,
-                                               std::uint64_t target, readiness accepts) {
+std::optional<holding> device_memory::last_resort(demand& asked, std::size_t home,
+                                                  std::uint64_t target, readiness accepts) {
+  squeezed_ = true;
   sweep_caches_(sweep::everything);
   asked.tried |= PQ_TRIED_CACHES;
   context_.order.refresh(event_latency);
@@ -209,10 +210,13 @@ std::optional<span> device_memory::last_resort(demand& asked, std::size_t home,
   return found;
 }
 
-std::optional<span> device_memory::obtain(demand& asked, std::uint64_t peak_live) {
+std::optional<holding> device_memory::obtain(demand& asked, std::uint64_t peak_live) {
   const std::size_t home = growing_pair() + (asked.small ? 0 : 1);
   stream_order& order = context_.order;
-  if (auto found = try_resort(asked, home, {})) return found;
+  // A place inside a free range often looks best only because events have not been polled.
+  const bool edges_first = !asked.small && areas_[home].moves();
+  asked.wanted.compact = edges_first && !grows_freely();
+  if (auto found = try_resort(asked, home, {.edges_only = edges_first})) return found;
 
   if (!std::exchange(asked.begun, true)) {
     context_.supply.begin_request(context_.held);

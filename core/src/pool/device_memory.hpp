@@ -3,6 +3,7 @@
 #include <pagequilt/pagequilt.h>
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -22,6 +23,8 @@ enum class sweep : std::uint8_t {
 
 /// One request, and what it has learnt from the driver so far.
 struct demand {
+  demand(const request& what, bool is_small) : wanted(what), small(is_small) {}
+
   request wanted;
   bool small;
   /// Stop short of growing past the slack, because a fence is about to free memory.
@@ -35,7 +38,7 @@ struct demand {
   /// For each area: the most that the driver may let the pool hold.
   std::array<std::uint64_t, 4> ceilings{UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX};
   /// The latest.
-  std::optional<refusal> refused{};
+  std::optional<refusal> refused;
   /// PQ_TRIED_ flags.
   std::uint32_t tried = 0;
 };
@@ -49,13 +52,20 @@ class device_memory {
 
   /// `peak_live` counts the request. Nothing means that every resort has failed, or that spent
   /// segments must be freed first.
-  std::optional<span> obtain(demand& asked, std::uint64_t peak_live);
+  std::optional<holding> obtain(demand& asked, std::uint64_t peak_live);
   /// Whether the request would succeed if all queued work finished.
   bool would_fit_later(const demand& asked);
   /// No request for more than this could ever succeed.
   [[nodiscard]] std::uint64_t largest_possible() const;
   /// The most that the pool could hold for this request.
   [[nodiscard]] std::uint64_t ceiling(const demand& asked) const;
+
+  /// With unlimited slack and far from any ceiling, new pages serve whatever is not ready: no
+  /// stream is made to wait, and no page is worth a move.
+  [[nodiscard]] bool grows_freely() const {
+    return std::isinf(options_.slack_percent) && !squeezed_ &&
+           context_.held < largest_possible() / 2;
+  }
 
   /// Releases idle, finished memory down to `keep` bytes.
   void release(std::uint64_t keep);
@@ -87,31 +97,34 @@ class device_memory {
   /// The first of the pair of areas that gets new memory.
   [[nodiscard]] std::size_t growing_pair() const;
   void note_refusal(demand& asked, std::size_t which);
-  std::optional<span> try_resort(demand& asked, std::size_t which, const resort& allowed);
+  std::optional<holding> try_resort(demand& asked, std::size_t which, const resort& allowed);
   /// Tries the idle memory of the other pair's area for this size of block, where it lies.
-  std::optional<span> reuse_in_other_pair(demand& asked, std::size_t home, readiness accepts);
-  std::optional<span> claim(demand& asked, std::size_t which, const placement& where,
-                            const resort& allowed);
+  std::optional<holding> reuse_in_other_pair(demand& asked, std::size_t home, readiness accepts);
+  std::optional<holding> claim(demand& asked, std::size_t which, const placement& where,
+                               const resort& allowed);
   /// Tries new pages up to `target` bytes held, then moves, then waits if `accepts` allows.
-  std::optional<span> within(demand& asked, std::size_t which, std::uint64_t target,
-                             readiness accepts);
+  std::optional<holding> within(demand& asked, std::size_t which, std::uint64_t target,
+                                readiness accepts);
   /// Grows as little as will do, releasing other idle memory to stay near `target` bytes held.
-  std::optional<span> grow(demand& asked, std::size_t which, std::uint64_t target, resort allowed);
+  std::optional<holding> grow(demand& asked, std::size_t which, std::uint64_t target,
+                              resort allowed);
   /// Releases memory of all areas but `home` until `new_bytes` more would fit the level: `near`
   /// for pages that move, and `most` for the rest.
   void make_room(demand& asked, std::size_t home, std::uint64_t new_bytes, std::uint64_t near,
                  std::uint64_t most);
   /// Tries every address of both areas of the pair that has `home`.
-  std::optional<span> scour(demand& asked, std::size_t home, std::uint64_t target,
-                            readiness accepts);
-  std::optional<span> last_resort(demand& asked, std::size_t home, std::uint64_t target,
-                                  readiness accepts);
+  std::optional<holding> scour(demand& asked, std::size_t home, std::uint64_t target,
+                               readiness accepts);
+  std::optional<holding> last_resort(demand& asked, std::size_t home, std::uint64_t target,
+                                     readiness accepts);
 
   pq_pool_options options_;
   area_context context_;
   area_set areas_;
   /// Requests in a row that VMM failed and a plain allocation served.
   int vmm_failures_ = 0;
+  /// Some request has come to the last resort.
+  bool squeezed_ = false;
   std::function<void(sweep)> sweep_caches_;
   std::uint64_t peak_held_ = 0;
   /// Like peak_held_, but restarts at a trim and not at the caller's reset.

@@ -219,7 +219,7 @@ void graph_pools::release(pq_graph_pool graph, const std::vector<dependency>& la
     const parked_block& each = released.parked.front();
     if (each.graphs.empty()) {
       for (const dependency& awaited : each.after) area::depend(each.addresses, awaited);
-      each.addresses.origin->owner->give(each.addresses);
+      area::give(each.addresses);
       parked_bytes_ -= each.addresses.size;
       released.parked.pop_front();
     } else {

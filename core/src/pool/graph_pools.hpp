@@ -50,7 +50,7 @@ class graph_pools {
 
  private:
   struct parked_block {
-    span addresses;
+    holding addresses;
     std::vector<pq_graph_pool> graphs;
     /// Where it may be reused: the graph pool that allocated it, or 0.
     pq_graph_pool home;

@@ -20,6 +20,8 @@ struct request {
   bool to_page_end;
   /// As the caller asked.
   std::size_t exact_size = 0;
+  /// Starting inside a free range leaves one more page partly used. Pay a few moves to avoid that.
+  bool compact = false;
 };
 
 /// What a request may do to get memory.
@@ -33,6 +35,8 @@ struct resort {
   bool frugal = false;
   /// Look at every free address, however long that takes.
   bool thorough = false;
+  /// Only at either end of a free range.
+  bool edges_only = false;
 };
 
 struct placement {

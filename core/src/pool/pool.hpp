@@ -89,7 +89,9 @@ class pool {
     if (cached->fast_for.load(std::memory_order_relaxed) != stream) [[unlikely]] {
       return {};
     }
-    return use(cached->cache);
+    const auto result = use(cached->cache);
+    if (result) cached->note_change();
+    return result;
   }
 
   [[nodiscard]] pq_stream explicit_handle(pq_stream stream) const {
@@ -112,7 +114,8 @@ class pool {
 
   /// A lone stream reuses its own frees, which then need no event. Nor do any, if none waits.
   [[nodiscard]] bool records_at_free() const {
-    return (streams_.several() && !order_.affinity()) || order_.capture_open();
+    const bool may_wait = streams_.several() && !order_.affinity() && !memory_.grows_freely();
+    return may_wait || order_.capture_open();
   }
   bool free_into_cache(borrower& cached, void* address);
   void free_block(block& freed, borrower& on, pq_stream stream);
@@ -137,7 +140,7 @@ class pool {
 
   /// In a debugging mode, no block comes from a cache.
   [[nodiscard]] bool debugging() const;
-  void* add_debug_block(const span& addresses, std::size_t bytes, const borrower& on,
+  void* add_debug_block(const holding& addresses, std::size_t bytes, const borrower& on,
                         pq_stream stream);
   /// May unlock. Frees the block if it fails.
   void poison_new(guard& held, void* address, pq_stream stream);

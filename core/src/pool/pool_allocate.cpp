@@ -34,15 +34,17 @@ void* pool::try_allocate(demand& asked, std::size_t bytes, pq_stream stream) {
   const bool cached = !debugging() && (asked.small || on.graph != 0);
   if (cached) {
     const std::lock_guard lock(on.lock);
+    on.note_change();
     if (const std::uintptr_t found = on.cache.allocate(bytes, alignment)) return to_pointer(found);
   }
-  blocks_.settle(on);
+  blocks_.settle_counts(on);
   asked.wanted.user = on.line;
   asked.within_slack = stream == PQ_NO_STREAM && !asked.fenced && order_.needs_fence();
-  const auto addresses =
+  auto addresses =
       memory_.obtain(asked, std::max(blocks_.high_water(), blocks_.live_bytes() + bytes));
   if (!addresses) return nullptr;
-  on_exit give_back([&] { addresses->origin->owner->give(*addresses); });
+  on_exit give_back([&] { area::give(*addresses); });
+  if (cached) area::lend_out(*addresses);
   void* made = cached        ? blocks_.refill(on, *addresses, bytes, alignment)
                : debugging() ? add_debug_block(*addresses, bytes, on, stream)
                              : blocks_.add_block(*addresses, bytes);
@@ -117,13 +119,12 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
   guard held = enter();
   if (bytes == 0) return nullptr;
   const bool small = bytes <= largest_small && alignment <= largest_small;
-  const demand fresh{{round_up(bytes, range_unit), std::max(alignment, range_unit), nullptr,
-                      small && !debugging(), bytes},
-                     small};
+  demand asked({round_up(bytes, range_unit), std::max(alignment, range_unit), nullptr,
+                small && !debugging(), bytes},
+               small);
   // No amount of freeing would help, so the pool is left as it is.
-  if (bytes > memory_.largest_possible()) give_up(describe_shortage(fresh, bytes));
+  if (bytes > memory_.largest_possible()) give_up(describe_shortage(asked, bytes));
 
-  demand asked = fresh;
   constexpr auto unset = std::chrono::steady_clock::time_point::max();
   auto deadline = unset;
   for (int pressure_calls = 0;;) {
@@ -148,7 +149,7 @@ void* pool::allocate(std::size_t bytes, std::size_t alignment, pq_stream stream)
       facts.tried |= PQ_TRIED_PRESSURE_CALLBACK;
     if (pressure_calls++ >= most_pressure_calls || !call_pressure_callback(held, bytes))
       give_up(facts);
-    asked = fresh;
+    asked = demand(asked.wanted, small);
     asked.tried = facts.tried;
     deadline = unset;
   }

@@ -27,7 +27,7 @@ bool pool::debugging() const {
   return (with.poison | with.guard_pages | with.passthrough | with.leaks) != 0;
 }
 
-void* pool::add_debug_block(const span& addresses, std::size_t bytes, const borrower& on,
+void* pool::add_debug_block(const holding& addresses, std::size_t bytes, const borrower& on,
                             pq_stream stream) {
   std::vector<pq_graph_pool> graphs(on.graph != 0 ? 1 : 0, on.graph);
   void* address = blocks_.add_block(addresses, bytes);
@@ -53,7 +53,7 @@ void pool::poison_new(guard& held, void* address, pq_stream stream) {
   const std::size_t bytes = fresh.requested;
   on_exit give_back([&] {
     if (fresh.graphs.empty()) {
-      fresh.addresses.origin->owner->give(fresh.addresses);
+      area::give(fresh.addresses);
     } else {
       graphs_.park(fresh, {});
     }
@@ -115,7 +115,7 @@ void pool::release_solo_segments(guard& held) noexcept {
 
 void pool::list_leaks() const {
   std::vector<const block*> live;
-  for (const auto& [address, each] : blocks_.blocks()) live.push_back(&each);
+  blocks_.blocks().for_each([&](const block* each) { live.push_back(each); });
   if (live.empty()) return;
   std::ranges::sort(live, {}, &block::number);
   std::string text = "pagequilt: the pool of device " + std::to_string(driver_.device()) +

@@ -30,6 +30,7 @@ bool pool::free_into_cache(borrower& cached, void* address) {
   if (&cached == &streams_.stream_less()) return false;
   std::unique_lock lock(cached.lock);
   if (!cached.cache.owns(address_of(address))) return false;
+  cached.note_change();
   const bool record = cached.line != nullptr &&
                       (cached.line->type == timeline::kind::unattached || order_.capture_open());
   if (!record) return cached.cache.free(address_of(address));
@@ -37,6 +38,7 @@ bool pool::free_into_cache(borrower& cached, void* address) {
   lock.unlock();
   cached.last_free = order_.mark_privately(*cached.line);
   lock.lock();
+  cached.note_change();
   cached.cache.free(address_of(address));
   cached.cache.take_freed();
   return true;
@@ -76,7 +78,7 @@ void pool::free_block(block& freed, borrower& on, pq_stream stream) {
 
   if (freed.graphs.empty()) {
     for (const dependency& each : after_) area::depend(freed.addresses, each);
-    freed.addresses.origin->owner->give(freed.addresses);
+    area::give(freed.addresses);
   } else {
     graphs_.park(freed, after_);
   }
@@ -90,15 +92,16 @@ bool pool::free(void* address, pq_stream stream) {
   try {
     driver_.require_alive();
     borrower& on = resolve(stream, records_at_free());
-    if (!free_into_cache(on, address)) {
-      blocks_.settle(on);
-      free_block(blocks_.find(address), on, stream);
+    block* outside = blocks_.find_outside_caches(address);
+    if (outside != nullptr || !free_into_cache(on, address)) {
+      blocks_.settle_counts(on);
+      free_block(outside != nullptr ? *outside : blocks_.find(address), on, stream);
     }
   } catch (const error& why) {
     if (why.status() != PQ_ERROR_CONTEXT_LOST) throw;
     // Nothing will be allocated again, so there is no order to keep.
-    const block& gone = blocks_.find(address);
-    gone.addresses.origin->owner->give(gone.addresses);
+    block& gone = blocks_.find(address);
+    area::give(gone.addresses);
     blocks_.remove(gone);
   }
   release_solo_segments(held);

@@ -26,7 +26,7 @@ struct alignas(64) range : span {
   /// Neighbours by address. An edge lacks one of them.
   range* before;
   range* after;
-  /// The chain of its size bin while free, else of whichever range_index holds it.
+  /// The chain of its size bin while free, else of whichever address_index holds it.
   range* next;
   /// While free: the pointer that points here.
   range** link;
@@ -34,9 +34,17 @@ struct alignas(64) range : span {
   /// While taken: `size` less the bytes that were asked for.
   std::uint32_t padding;
 
+  [[nodiscard]] std::uintptr_t key() const { return address; }
   [[nodiscard]] bool is_free() const { return bin != not_free; }
 };
 
 static_assert(sizeof(range) == 64, "one cache line");
+
+/// Addresses that an area has handed out.
+struct holding : span {
+  /// Their range in the area's heap, which makes giving them back cheap. Null once they have left
+  /// the heap, to come back in any pieces.
+  range* node = nullptr;
+};
 
 }  // namespace pagequilt::core

@@ -27,7 +27,8 @@ void range_heap::reserve_for_edges() {
   ends_.reserve_one();
 }
 
-range* range_heap::new_edge(range_index& index, region* origin, std::uintptr_t address) noexcept {
+range* range_heap::new_edge(address_index<range>& index, region* origin,
+                            std::uintptr_t address) noexcept {
   range* edge = new_node();
   *edge = range{{origin, address, 0}, nullptr, nullptr, nullptr, nullptr, range::not_free, 0};
   index.insert(edge);
@@ -37,7 +38,8 @@ range* range_heap::new_edge(range_index& index, region* origin, std::uintptr_t a
 range* range_heap::add(const span& addresses) {
   reserve_for_edges();
   // An edge that the new span touches dissolves; where it touches none, it gets its own.
-  const auto dissolve = [&](range_index& index, std::uintptr_t address, range* range::* inner) {
+  const auto dissolve = [&](address_index<range>& index, std::uintptr_t address,
+                            range* range::* inner) {
     range* edge = index.find(address);
     if (edge == nullptr || edge->origin != addresses.origin) return static_cast<range*>(nullptr);
     range* neighbour = edge->*inner;
@@ -80,12 +82,6 @@ span range_heap::remove(range* node) {
   recycle(node);
   bytes_ -= gone.size;
   return gone;
-}
-
-span range_heap::remove(range* from, std::uintptr_t address, std::size_t size) {
-  reserve(6);
-  reserve_for_edges();
-  return remove(take(from, address, size));
 }
 
 range* range_heap::take(range* from, std::uintptr_t address, std::size_t size) {

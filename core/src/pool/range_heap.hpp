@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "pool/address_index.hpp"
 #include "pool/range.hpp"
-#include "pool/range_index.hpp"
 #include "pool/size_bins.hpp"
 
 namespace pagequilt::core {
@@ -25,8 +25,6 @@ class range_heap {
   range* add_as_top(const span& addresses);
   /// Takes a range, free or not, out of the heap.
   span remove(range* node);
-  /// Takes part of a free range out of the heap.
-  span remove(range* from, std::uintptr_t address, std::size_t size);
 
   /// A free range of at least `size`, or null.
   [[nodiscard]] range* find(std::size_t size) const noexcept {
@@ -122,15 +120,15 @@ class range_heap {
     recycle(gone);
   }
 
-  range* new_edge(range_index& index, region* origin, std::uintptr_t address) noexcept;
+  range* new_edge(address_index<range>& index, region* origin, std::uintptr_t address) noexcept;
 
   range* spare_ = nullptr;
   std::size_t spare_count_ = 0;
   std::uintptr_t top_ = 0;
   size_bins bins_;
   /// The edges at which runs of ranges start and end.
-  range_index starts_;
-  range_index ends_;
+  address_index<range> starts_;
+  address_index<range> ends_;
   std::size_t bytes_ = 0;
   std::vector<std::vector<range, os::table_allocator<range>>> chunks_;
 };

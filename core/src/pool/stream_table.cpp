@@ -69,6 +69,7 @@ borrower& stream_table::add_attached(pq_stream stream, int device) {
 }
 
 borrower* stream_table::attached(pq_stream stream) {
+  if (borrower* found = find_fast(stream)) return found;
   if (const auto found = attached_.find(stream); found != attached_.end()) {
     return found->second.cache;
   }

@@ -150,7 +150,7 @@ void apply_one(config& to, std::string_view item) {
 
 config::config() : pool(sized<pq_pool_options>()), staging(sized<pq_staging_options>()) {
   pool.limit_bytes = PQ_NO_LIMIT;
-  pool.slack_percent = 2;
+  pool.slack_percent = 1.5;
   pool.mode = PQ_MODE_AUTO;
   pool.patience_ms = 5000;
   pool.moves = 1;

@@ -33,6 +33,8 @@ INSTANTIATE_TEST_SUITE_P(
     ::testing::Values(scenario{"paged", ""}, scenario{"paged_limited", "limit=256MiB"},
                       scenario{"paged_one_stream", "limit=256MiB,slack=0", "", true},
                       scenario{"paged_full_device", "", "host.memory=256MiB"},
+                      scenario{"unlimited_slack", "slack=unlimited,limit=512MiB"},
+                      scenario{"unlimited_slack_full", "slack=unlimited", "host.memory=384MiB"},
                       scenario{"paged_without_moves", "limit=256MiB,moves=off"},
                       scenario{"paged_without_waits", "limit=256MiB,stream_waits=off"},
                       scenario{"paged_with_affinity", "limit=256MiB,stream_affinity=on"},

@@ -9,8 +9,9 @@
 
 namespace pagequilt::core {
 
-/// Finds ranges that are not free by their address, chained through the ranges themselves.
-class range_index {
+/// Finds nodes by the address that is their `key()`, chained through their own `next`.
+template <class Node>
+class address_index {
  public:
   [[nodiscard]] std::size_t size() const { return size_; }
 
@@ -21,24 +22,24 @@ class range_index {
     }
   }
 
-  void insert(range* node) noexcept {
-    range*& first = buckets_[bucket(node->address)];
+  void insert(Node* node) noexcept {
+    Node*& first = buckets_[bucket(node->key())];
     node->next = first;
     first = node;
     ++size_;
   }
 
-  [[nodiscard]] range* find(std::uintptr_t address) const noexcept {
-    range* node = buckets_[bucket(address)];
-    while (node != nullptr && node->address != address) node = node->next;
+  [[nodiscard]] Node* find(std::uintptr_t address) const noexcept {
+    Node* node = buckets_[bucket(address)];
+    while (node != nullptr && node->key() != address) node = node->next;
     return node;
   }
 
   /// Null if there is none.
-  range* remove(std::uintptr_t address) noexcept {
-    for (range** link = &buckets_[bucket(address)]; *link != nullptr; link = &(*link)->next) {
-      range* node = *link;
-      if (node->address != address) [[unlikely]] {
+  Node* remove(std::uintptr_t address) noexcept {
+    for (Node** link = &buckets_[bucket(address)]; *link != nullptr; link = &(*link)->next) {
+      Node* node = *link;
+      if (node->key() != address) [[unlikely]] {
         continue;
       }
       *link = node->next;
@@ -48,12 +49,12 @@ class range_index {
     return nullptr;
   }
 
-  /// `visit` may relink the range that it is given.
+  /// `visit` may relink the node that it is given.
   template <class Visit>
   void for_each(Visit visit) const {
-    for (range* node : buckets_) {
+    for (Node* node : buckets_) {
       while (node != nullptr) {
-        range* following = node->next;
+        Node* following = node->next;
         visit(node);
         node = following;
       }
@@ -74,15 +75,15 @@ class range_index {
   }
 
   [[gnu::noinline]] void grow() {
-    range_index larger;
+    address_index larger;
     larger.buckets_.assign(buckets_.size() * 2, nullptr);
     larger.shift_ = shift_ - 1;
     larger.capacity_ = capacity_of(larger.buckets_.size());
-    for_each([&](range* node) { larger.insert(node); });
+    for_each([&](Node* node) { larger.insert(node); });
     *this = std::move(larger);
   }
 
-  using bucket_table = std::vector<range*, os::table_allocator<range*>>;
+  using bucket_table = std::vector<Node*, os::table_allocator<Node*>>;
 
   bucket_table buckets_ = bucket_table(std::size_t{1} << first_bits);
   unsigned shift_ = 64 - first_bits;
