@@ -33,4 +33,12 @@ inline void check_cuda(cudaError_t code) {
 }
 #endif
 
+/// A thread that launches kernels has the device's context current. Without one, each driver call
+/// of pagequilt's would also pay for setting it and restoring it.
+inline void bind_thread([[maybe_unused]] const device& on) {
+#ifdef PAGEQUILT_BENCH_CUDA
+  if (on.backend().name() == "cuda") check_cuda(cudaSetDevice(on.index()));
+#endif
+}
+
 }  // namespace pagequilt::bench

@@ -49,6 +49,7 @@ std::vector<step> make_script(const workload& shape, int seed) {
 /// Each iteration frees a random live block, and allocates one of a random size in its place.
 void replace_blocks(benchmark::State& state, const contender& shared, const workload& shape) {
   using clock = std::chrono::steady_clock;
+  bind_thread(the_device());
   allocator& memory = *shared.memory;
   pq_stream on = shared.streams[state.thread_index()].get();
   const auto script = make_script(shape, state.thread_index());

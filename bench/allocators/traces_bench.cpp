@@ -140,6 +140,7 @@ void run(const std::string& name, const std::string& way, int passes, std::span<
     throw std::runtime_error("'" + way + "' is not timed, watched or kernels");
   }
   const device on = best_device();
+  bind_thread(on);
   warm_up(on, name);
   json result{{"device", describe(on)}};
   for (const char* path : paths) {
