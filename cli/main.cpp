@@ -10,6 +10,7 @@
 #include "conform/conform_command.hpp"
 #include "doctor/doctor_command.hpp"
 #include "replay/replay_command.hpp"
+#include "runner/forms/wording.hpp"
 #include "stage/stage_command.hpp"
 #include "trace/bad_input.hpp"
 
@@ -161,7 +162,8 @@ int print(const outcome& result, bool json) {
     return static_cast<int>(exit_status::failed);
   }
   if (result.fields.contains("error")) {
-    std::fprintf(stderr, "pagequilt: %s\n", result.fields["error"].get<std::string>().c_str());
+    const std::string message = conformance::printable(result.fields["error"].get<std::string>());
+    std::fprintf(stderr, "pagequilt: %s\n", message.c_str());
   }
   return static_cast<int>(result.status);
 }

@@ -39,6 +39,11 @@ target_link_libraries(pagequilt_runner PUBLIC
 add_dependencies(pagequilt_runner pagequilt_commit)
 pagequilt_compile_quickly(pagequilt_runner)
 
+# ci/fuzz builds it. This gives ci/lint its flags.
+add_library(pagequilt_runner_fuzz OBJECT EXCLUDE_FROM_ALL fuzz/runner_fuzz.cpp)
+target_include_directories(pagequilt_runner_fuzz PRIVATE ../cli)
+target_link_libraries(pagequilt_runner_fuzz PRIVATE pagequilt_runner)
+
 if(PAGEQUILT_BUILD_CONFORMANCE)
   find_package(GTest QUIET)
 endif()

@@ -1,4 +1,4 @@
-// For libFuzzer: every parser of ours that C++ has. ci/fuzz runs it.
+// For libFuzzer: the readers of traces, snapshots, options, sizes and profiles. See ci/fuzz.
 #include <sys/mman.h>
 #include <unistd.h>
 #include <pagequilt/pagequilt.hpp>
@@ -6,6 +6,9 @@
 #include <cstdlib>
 #include <set>
 
+#include "../backends/faults/profiles.hpp"
+#include "support/config.hpp"
+#include "support/text.hpp"
 #include "trace/trace.hpp"
 
 namespace {
@@ -32,14 +35,26 @@ void read_as_trace(const std::string& input) {
   }
 }
 
+void expect_a_verdict(auto read) {
+  try {
+    read();
+  } catch (const pagequilt::error& why) {
+    if (why.status() != PQ_ERROR_INVALID_ARGUMENT) std::abort();
+  } catch (const std::invalid_argument&) {
+    return;
+  }
+}
+
+/// Not through the C API, whose copy of this code has no coverage to guide the fuzzer.
 void read_as_options(const std::string& input) {
-  const auto expect_a_verdict = [](pq_status status) {
-    if (status != PQ_SUCCESS && status != PQ_ERROR_INVALID_ARGUMENT) std::abort();
-  };
-  pagequilt::pool_options options;
-  std::uint64_t bytes = 0;
-  expect_a_verdict(pq_pool_options_parse(&options, input.c_str()));
-  expect_a_verdict(pq_parse_size(input.c_str(), &bytes));
+  pagequilt::core::config parsed;
+  expect_a_verdict([&] { pagequilt::core::read_size(input); });
+  expect_a_verdict([&] { parsed.apply(input); });
+  std::vector<pq_backend_setting> settings;
+  settings.reserve(parsed.backend_settings.size());
+  for (const auto& [key, value] : parsed.backend_settings)
+    settings.push_back({&key[key.find('.') + 1], value});
+  expect_a_verdict([&] { pagequilt::faults::read_behaviour(parsed.profiles, settings); });
 }
 
 }  // namespace

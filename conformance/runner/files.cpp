@@ -104,9 +104,13 @@ std::string read_file(const std::string& path, std::size_t most_bytes) {
   return read_all(file.get(), most_bytes, path);
 }
 
-json parse_document(const std::string& text) {
+json parse_document(std::string text) {
   if (text.find('\0') != std::string::npos) {
     throw bad_input("it holds zero bytes; if it is UTF-16, save it as UTF-8");
+  }
+  // A zero would end a glob or a message early.
+  for (std::size_t at = 0; (at = text.find('\\', at)) != std::string::npos; at += 2) {
+    if (text.compare(at, 6, "\\u0000") == 0) text.replace(at, 6, "\\uFFFD");
   }
   strict_reader strict;
   json::sax_parse(text, &strict, json::input_format_t::json, true, true);

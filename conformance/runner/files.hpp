@@ -13,8 +13,9 @@ namespace pagequilt::conformance {
 std::string read_all(int descriptor, std::size_t most_bytes, const std::string& name);
 bool write_all(int descriptor, std::string_view text);
 
-/// Takes comments. Refuses nesting beyond 16, and a key that an object has twice.
-json parse_document(const std::string& text);
+/// Takes comments. Refuses nesting beyond 16, and a key that an object has twice. U+0000
+/// becomes U+FFFD.
+json parse_document(std::string text);
 /// Refuses a `format_version` other than 1, saying whether a later release wrote it.
 void require_format_1(const json& document);
 
@@ -24,9 +25,9 @@ std::string read_file(const std::string& path, std::size_t most_bytes);
 template <class Record>
 Record read_record(const std::string& path, std::size_t most_bytes, const std::string& kind,
                    void (*validate)(const Record&)) {
-  const std::string text = read_file(path, most_bytes);
+  std::string text = read_file(path, most_bytes);
   try {
-    const json document = parse_document(text);
+    const json document = parse_document(std::move(text));
     require_format_1(document);
     auto record = decoded<Record>(document);
     validate(record);

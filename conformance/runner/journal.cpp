@@ -38,7 +38,9 @@ journal::journal(std::string path)
     }
     if (!text.empty() && !header_) throw bad_input("it has no first line");
   } catch (const error& why) {
-    throw bad_input(path_ + " is not a journal, and has been left as it is: " + why.what());
+    const auto line = std::ranges::count(std::string_view(text).substr(0, whole), '\n') + 1;
+    throw bad_input(path_ + " is not a journal, and has been left as it is: line " +
+                    std::to_string(line) + ": " + why.what());
   }
   if (ftruncate(file_.get(), static_cast<off_t>(whole)) != 0) throw journal_failure(path_);
 }

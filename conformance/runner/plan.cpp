@@ -30,6 +30,7 @@ std::string list_of(const std::vector<Enum>& values) {
 
 void require_a_match(const std::string& flag, const std::string& glob, level highest,
                      const std::vector<case_info>& all) {
+  require_a_short_glob(glob, "a glob of " + flag);
   std::optional<level> lowest;
   for (const case_info& each : all) {
     if (matches(glob, each.name)) lowest = std::min(lowest.value_or(each.level), each.level);
@@ -60,6 +61,7 @@ std::vector<case_info> select_cases(const plan& asked, const std::vector<case_in
 
 std::string selection_of(const plan& asked) {
   std::vector<std::string> words;
+  words.reserve(asked.filters.size() + asked.exclusions.size());
   for (const auto& glob : asked.filters) words.push_back("--filter " + shell_word(glob));
   for (const auto& glob : asked.exclusions) words.push_back("--exclude " + shell_word(glob));
   return joined(words, " ");

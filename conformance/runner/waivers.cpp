@@ -57,6 +57,10 @@ void validate_waivers(const waiver_file& file) {
     if (each.reason.find_first_not_of(" \t\r\n") == std::string::npos) {
       throw bad_input(where + "reason is empty; say why the case may fail");
     }
+    require_a_short_glob(each.cases, where + "case");
+    require_a_short_glob(each.backend.value_or(""), where + "backend");
+    require_a_short_glob(each.device.value_or(""), where + "device");
+    require_a_short_glob(each.kernel_release.value_or(""), where + "kernel_release");
     validate_range(each.driver_release, where + "driver_release");
     validate_range(each.driver_version, where + "driver_version");
   }

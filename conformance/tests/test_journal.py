@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from conftest import BROKEN, MAPS, PLAIN
+from conftest import BROKEN, MAPS, PLAIN, STORED
 
 EARLIER = "driver.device.describes_itself"
 THREE = [EARLIER, MAPS, PLAIN]
@@ -78,3 +78,9 @@ def test_another_file_is_left_alone(conform, text):
     Path("j").write_text(text)
     assert conform("--journal", "j", only=[PLAIN]).status == 2
     assert Path("j").read_text() == text
+
+
+def test_a_damaged_line_is_named(conform):
+    lines = (STORED / "journal.jsonl").read_text().splitlines(keepends=True)
+    Path("j").write_text("".join([*lines, "{\n"]))
+    assert f"as it is: line {len(lines) + 1}: " in conform("--journal", "j", only=[PLAIN]).errors

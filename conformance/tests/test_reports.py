@@ -130,6 +130,7 @@ def test_a_baseline_with_no_case_in_common_is_refused(conform):
         (lambda report: report.update(runs=[]), "no runs"),
         (lambda report: report["cases"][0].update(run=99), "run 99"),
         (lambda report: report["cases"][0].update(status="fine"), "cases[0].status"),
+        (lambda report: report["cases"][0].update(name="a\0b", run=99), "run 99"),
         (lambda report: report["cases"].append(report["cases"][0]), "twice"),
         (lambda report: report["runs"][0]["device"].pop("simulated"), "simulated"),
     ],

@@ -43,6 +43,7 @@ def test_skip_keeps_a_case_from_running_but_is_no_result(conform):
     [
         ({"case": "driver.vmm.*"}, "waived"),
         ({"case": PLAIN}, "fail"),
+        ({"case": "*\0nothing"}, "fail"),
         ({"backend": "broken"}, "waived"),
         ({"backend": "cuda"}, "fail"),
         ({"device": "sm_120"}, "waived"),
@@ -84,6 +85,11 @@ def test_a_range_of_drivers_leaves_out_its_end(conform, versions, status):
         ({"reason": None}, "waivers[0].reason"),
         ({"case": ""}, "waivers[0].case"),
         ({"devcie": "x"}, "devcie"),
+        ({"dev\0\x1bice": "x"}, "dev\ufffd?ice is unknown"),
+        *(
+            ({key: "*" + "[" * 500_000}, f"waivers[0].{key} is longer")
+            for key in ("case", "backend", "device", "kernel_release")
+        ),
         ({"platform": "windows"}, "linux, wsl2"),
         ({"driver_release": {"from": "580.10", "below": "580.9"}}, "holds no version"),
         ({"driver_release": {"from": 580.1}}, "text in quotes"),
@@ -106,6 +112,10 @@ def test_a_malformed_file_is_refused_by_name(conform, text):
     result = conform("--waivers", "w.json")
     assert result.status == 2
     assert "w.json" in result.errors
+
+
+def test_a_long_filter_is_refused_as_a_long_waiver_is(conform):
+    assert "limit of 256 bytes" in conform(only=["*" + "[" * 100_000]).errors
 
 
 def test_a_stored_file_of_format_1_applies(conform):

@@ -58,9 +58,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return made
 
 
+def _whole_number(digits: str) -> int:
+    if len(digits) > 100:
+        raise ValueError(f"it has a number of {len(digits)} digits")
+    return int(digits)
+
+
 def _parse_object(text: bytes) -> dict[str, Any]:
     try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
+        document = json.loads(text, object_pairs_hook=_without_repeats, parse_int=_whole_number)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as why:
         raise ValueError(f"its JSON is malformed: {why}") from None
     if not isinstance(document, dict):
@@ -132,6 +138,16 @@ def _entries(path: Path) -> list[Entry]:
     return entries
 
 
+def _is_file_name(name: object) -> bool:
+    """Of a file within the folder, and fit to be shown in a message."""
+    if not isinstance(name, str) or len(name) > 4096:
+        return False
+    if os.path.isabs(name) or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
+        return False
+    parts = Path(name).parts
+    return bool(parts) and ".." not in parts
+
+
 def _weight_map(index: Path) -> dict[str, str]:
     if _size_of(index) > LARGEST_HEADER:
         raise ValueError(f"it is over {LARGEST_HEADER} bytes")
@@ -139,7 +155,7 @@ def _weight_map(index: Path) -> dict[str, str]:
     if not isinstance(shards, dict) or not shards:
         raise ValueError("it has no weight_map")
     for each in shards.values():
-        if not isinstance(each, str) or os.path.isabs(each) or ".." in Path(each).parts:
+        if not _is_file_name(each):
             raise ValueError(f"it names {each!r:.100}, which is no file of its folder")
     return shards
 

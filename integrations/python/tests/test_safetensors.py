@@ -103,6 +103,7 @@ def test_a_bad_last_shard_is_refused_before_anything_is_allocated(torch, shards)
         ({"w": {"dtype": "F32", "shape": [2]}}, "data_offsets"),
         ({"w": 1}, "shape"),
         (b'{"w": 1, "w": 2}', "'w' twice"),
+        (b'{"w": ' + b"9" * 5000 + b"}", "a number of 5000 digits"),
         (b"[]", "not an object"),
         (b"{\xff", "malformed"),
         (b"[" * 100_000, "malformed"),
@@ -138,6 +139,10 @@ def test_another_kind_of_file_is_named(tmp_path, start, named):
         ({"a": "gone.safetensors"}, "gone.safetensors: No such file"),
         ({"c": "m-00001-of-00002.safetensors"}, "lacks tensor 'c'"),
         ({"a": "../a.safetensors"}, "no file of its folder"),
+        *(
+            ({"a": name}, "no file of its folder")
+            for name in ("", ".", "a\0", "a\x7f", "\x1b[2J", "\ud800", "a" * 5000)
+        ),
         ({}, "no weight_map"),
     ],
 )
