@@ -17,18 +17,13 @@ chronicle::sample chronicle::close_sample() const {
   return {highest_in_sample_, std::max(held, highest_in_sample_)};
 }
 
-void chronicle::note(const operation& step, const void* address) {
+void chronicle::note(bool allocated, const replayed_block& changed) {
   ++operations_;
-  if (step.slot == blocks_.size()) blocks_.emplace_back();
-  block& changed = blocks_[step.slot];
-  if (step.allocates) {
-    changed = {reinterpret_cast<std::uintptr_t>(address), step.bytes, step.line, step.stream,
-               operations_};
-    live_ += step.bytes;
+  if (allocated) {
+    live_ += changed.bytes;
   } else {
     if (changed.born <= peak_operation_) freed_since_peak_.push_back(changed);
-    changed = {};
-    live_ -= step.bytes;
+    live_ -= changed.bytes;
   }
   if (live_ > peak_) {
     peak_ = live_;
@@ -56,13 +51,13 @@ std::vector<chronicle::sample> chronicle::samples() const {
   return all;
 }
 
-std::vector<chronicle::block> chronicle::blocks(bool at_the_peak) const {
-  std::vector<block> all = blocks_;
+std::vector<replayed_block> chronicle::blocks(bool at_the_peak) const {
+  std::vector<replayed_block> all = blocks_;
   if (at_the_peak) all.insert(all.end(), freed_since_peak_.begin(), freed_since_peak_.end());
-  std::erase_if(all, [&](const block& each) {
+  std::erase_if(all, [&](const replayed_block& each) {
     return each.bytes == 0 || (at_the_peak && each.born > peak_operation_);
   });
-  std::ranges::sort(all, {}, &block::address);
+  std::ranges::sort(all, {}, &replayed_block::address);
   return all;
 }
 

@@ -11,7 +11,7 @@
 namespace pagequilt::cli {
 namespace {
 
-using block = chronicle::block;
+using block = replayed_block;
 
 constexpr double left = 130;
 constexpr double width = 960;
@@ -36,7 +36,7 @@ std::vector<stretch> stretches_of(std::span<const block> blocks, std::uint64_t p
   std::vector<stretch> all;
   for (std::size_t first = 0, i = 1; i <= blocks.size(); ++i) {
     if (i < blocks.size() &&
-        blocks[i].address - blocks[i - 1].address - blocks[i - 1].bytes < 16 * gib)
+        blocks[i].address() - blocks[i - 1].address() - blocks[i - 1].bytes < 16 * gib)
       continue;
     const auto own = blocks.subspan(first, i - first);
     const bool small = std::ranges::max(own, {}, &block::bytes).bytes <= 4 * mib;
@@ -49,8 +49,9 @@ std::vector<stretch> stretches_of(std::span<const block> blocks, std::uint64_t p
 class map_drawing {
  public:
   void add(const stretch& drawn, std::size_t most_rows, bool with_pages) {
-    const std::uintptr_t base = drawn.blocks.front().address / drawn.page_bytes * drawn.page_bytes;
-    const std::uint64_t bytes = drawn.blocks.back().address + drawn.blocks.back().bytes - base;
+    const std::uintptr_t base =
+        drawn.blocks.front().address() / drawn.page_bytes * drawn.page_bytes;
+    const std::uint64_t bytes = drawn.blocks.back().address() + drawn.blocks.back().bytes - base;
     row_bytes_ = std::max(16 * drawn.page_bytes, std::bit_ceil(bytes / most_rows + 1));
     body_ +=
         fmt::format("<text x=0 y={:.0f}>{} a row{}</text>\n", top_ + 14, format_size(row_bytes_),
@@ -66,7 +67,7 @@ class map_drawing {
     std::uint64_t drawn_to = 0;
     for (const block& each : drawn.blocks) {
       // Of blocks that share a dot, the first stands for all.
-      const std::uint64_t start = each.address - base;
+      const std::uint64_t start = each.address() - base;
       if (start + each.bytes <= drawn_to) continue;
       drawn_to = std::max(start + each.bytes, start + row_bytes_ / 1024);
       paint(start, start + each.bytes, fmt::format("class=s{}", each.stream % 6), 3,
@@ -87,8 +88,8 @@ class map_drawing {
     const std::uint64_t unit = std::max(drawn.page_bytes, row_bytes_ / 128);
     std::uint64_t next = 0;
     for (const block& each : drawn.blocks) {
-      for (next = std::max(next, (each.address - base) / unit * unit);
-           next < each.address - base + each.bytes; next += unit) {
+      for (next = std::max(next, (each.address() - base) / unit * unit);
+           next < each.address() - base + each.bytes; next += unit) {
         paint(next, next + unit, "class=page", 0, "");
       }
     }

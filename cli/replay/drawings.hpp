@@ -1,6 +1,7 @@
 // The pictures on a replay's page, as SVG.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "replay/chronicle.hpp"
@@ -12,6 +13,6 @@ std::string draw_timeline(const chronicle& story, std::optional<std::uint64_t> t
 
 /// Rows of addresses, with the blocks in them, over the pages that hold a live byte. Zero for
 /// `page_bytes` means plain mode.
-std::string draw_map(const std::vector<chronicle::block>& blocks, std::uint64_t page_bytes);
+std::string draw_map(const std::vector<replayed_block>& blocks, std::uint64_t page_bytes);
 
 }  // namespace pagequilt::cli

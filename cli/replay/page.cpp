@@ -24,15 +24,15 @@ text { fill: currentColor; font-size: 12px }
 .s3 { fill: #c9406b } .s4 { fill: #1594a8 } .s5 { fill: #5b6470 }
 )";
 
-std::string largest_blocks(std::vector<chronicle::block> blocks, const std::string& unit) {
+std::string largest_blocks(std::vector<replayed_block> blocks, const std::string& unit) {
   const auto shown = blocks.begin() + std::min<std::ptrdiff_t>(std::ssize(blocks), 15);
-  std::ranges::partial_sort(blocks, shown, std::greater(), &chronicle::block::bytes);
+  std::ranges::partial_sort(blocks, shown, std::greater(), &replayed_block::bytes);
   std::string out =
       fmt::format("<table>\n<tr><th>size<th>allocated at {}<th>stream<th>address\n", unit);
   for (const auto& each : std::span(blocks.begin(), shown)) {
     out += fmt::format("<tr><td>{}<td>{}<td>{}<td>{:#x}\n", format_size(each.bytes),
                        each.line != 0 ? std::to_string(each.line) : "before the first", each.stream,
-                       each.address);
+                       each.address());
   }
   return out + "</table>\n";
 }

@@ -4,6 +4,7 @@
 
 #include "command.hpp"
 #include "replay/chronicle.hpp"
+#include "trace/trace.hpp"
 
 namespace pagequilt::cli {
 

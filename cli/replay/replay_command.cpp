@@ -9,6 +9,7 @@
 #include "replay/page.hpp"
 #include "replay/replayer.hpp"
 #include "runner/files.hpp"
+#include "runner/forms/wording.hpp"
 
 namespace pagequilt::cli {
 namespace {
@@ -118,7 +119,7 @@ void run_with_progress(replayer& replay, trace& source) {
 
 void run_replay(const common_flags& common, const replay_flags& flags, outcome& result) {
   result.fields["trace"] = flags.trace;
-  result.summary = summary_line("trace", flags.trace);
+  result.summary = summary_line("trace", conformance::printable(flags.trace));
   const pool_options options = read_options(flags);
   if (flags.html) {
     conformance::require_writable(*flags.html);
@@ -133,9 +134,11 @@ void run_replay(const common_flags& common, const replay_flags& flags, outcome& 
   try {
     run_with_progress(replay, *source);
   } catch (const out_of_memory& why) {
-    result.fields["oom"] = describe(why, replay.totals().line);
-    result.fail(exit_status::failed,
-                fmt::format("{} {}: {}", source->facts().unit, replay.totals().line, why.what()));
+    const std::uint64_t line = replay.totals().line;
+    const std::string where =
+        line != 0 ? fmt::format("{} {}", source->facts().unit, line) : "before the first event";
+    result.fields["oom"] = describe(why, line);
+    result.fail(exit_status::failed, fmt::format("{}: {}", where, why.what()));
   } catch (const corruption& why) {
     result.fail(exit_status::failed, fmt::format("verification failed: {}", why.what()));
   }

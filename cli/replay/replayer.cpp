@@ -50,10 +50,11 @@ void replayer::allocate(const operation& step) {
   if (step.slot == blocks_.size()) blocks_.emplace_back();
   replayed_block& block = blocks_[step.slot];
   block = {static_cast<std::byte*>(pool_.allocate(step.bytes, on.get())), step.bytes, step.line,
-           step.stream};
+           step.stream, totals_.allocations + totals_.frees + 1};
   ++totals_.allocations;
   totals_.live_bytes += step.bytes;
   totals_.peak_live_bytes = std::max(totals_.peak_live_bytes, totals_.live_bytes);
+  if (chronicle_) chronicle_->note(true, block);
   if (!verifier_) return;
   verifier_->stamp(block, on);
   sample_driver();
@@ -71,6 +72,7 @@ void replayer::free(const operation& step) {
     verifier_->check(block, on);
   }
   pool_.free(block.data, on.get());
+  if (chronicle_) chronicle_->note(false, block);
   block = {};
   ++totals_.frees;
   totals_.live_bytes -= step.bytes;
@@ -83,7 +85,6 @@ void replayer::run_batch(const std::vector<operation>& batch) {
     for (const operation& step : batch) {
       totals_.line = step.line;
       step.allocates ? allocate(step) : free(step);
-      if (chronicle_) chronicle_->note(step, blocks_[step.slot].data);
     }
   } catch (const out_of_memory&) {
     failure = std::current_exception();

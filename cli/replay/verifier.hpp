@@ -10,21 +10,14 @@
 #include <stdexcept>
 #include <vector>
 
+#include "replay/replayed_block.hpp"
+
 namespace pagequilt::cli {
 
 /// A block that overlapped another, or did not keep its data.
 class corruption : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
-};
-
-/// A live block of a replay.
-struct replayed_block {
-  std::byte* data = nullptr;
-  std::uint64_t bytes = 0;
-  /// Of its allocation, and so unique.
-  std::uint64_t line = 0;
-  std::uint32_t stream = 0;
 };
 
 /// Stamps each block's ends and page seams, and reads them back before it is freed. The copies
@@ -47,6 +40,7 @@ class verifier {
   struct expectation {
     const cell* read_back;
     std::uint64_t line;
+    std::uint64_t born;
     std::uint64_t offset;
     std::size_t bytes;
   };

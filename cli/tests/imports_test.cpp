@@ -78,6 +78,22 @@ TEST(snapshots, of_several_devices_give_the_busiest_or_the_one_named) {
   EXPECT_THAT(replay_text(both, "--trace-device 1").errors, HasSubstr("only for 0, 2"));
 }
 
+TEST(snapshots, pass_over_a_device_that_only_ran_out) {
+  const std::string both = snapshot_of(R"([[["alloc", 1, 10]], [["oom", 0, 9], ["oom", 0, 9]]])");
+  EXPECT_EQ(replay_text(both).json()["peak_live_bytes"], 10);
+}
+
+TEST(snapshots, give_no_recorded_peak_beyond_any_device) {
+  const std::string text =
+      snapshot_of(R"([[["alloc", 1, 10], ["segment_free", 0, 2e14], ["segment_free", 0, 2e14]]])");
+  EXPECT_TRUE(replay_text(text).json().at("recorded_peak_held_bytes").is_null());
+}
+
+TEST(snapshots, can_run_out_before_their_first_event) {
+  EXPECT_THAT(replay_text(snapshot_of(R"([[["free_completed", 1, 1e9]]])"), "--limit 64M").errors,
+              HasSubstr("before the first event: out of memory"));
+}
+
 TEST(snapshots, that_cannot_be_used_say_what_is_missing_and_how_to_record_it) {
   const scratch_file victim("");
   const std::string command = "rm " + victim.path();
@@ -100,6 +116,14 @@ TEST(snapshots, that_cannot_be_used_say_what_is_missing_and_how_to_record_it) {
            {"\x80\x02X\xff\xff\xff\x7f", "limit of 16 MiB"},
            {"\x80\x02Nr\xff\xff\xff\x7f.", "out of turn"},
            {"\x80\x02]a.", "damaged"},
+           {"\x80\x02" + std::string(33, ']') + std::string(32, 'a') + ".", "limit of 32"},
+           {"\x80\x02N" + std::string(33, '\x85') + ".", "limit of 32"},
+           {"", "empty"},
+           {"(dp0\nVsegments\n", "no header"},
+           {"}q\0"s, "binary data"},
+           {R"({"segments": [)" + std::string(70'000, ' '), "64 KiB"},
+           {"\x1f\x8b\x08", "truncated"},
+           {"BZh91AY", "unpack it"},
            {"PK\x03\x04"s, "torch.save"}}) {
     const finished done = replay_text(contents, "");
     EXPECT_EQ(done.status, 2) << cause;
@@ -124,6 +148,24 @@ TEST(rmm_logs, replay_without_failures_empty_blocks_and_earlier_frees) {
   EXPECT_EQ(result["streams"], 3);
   EXPECT_EQ(result["notes"].size(), 2U);
   EXPECT_TRUE(result["recorded_peak_held_bytes"].is_null());
+}
+
+TEST(rmm_logs, that_stop_before_the_stream_are_refused) {
+  EXPECT_THAT(
+      replay_text("Thread,Time,Action,Pointer,Size,Stream\n7,t,allocate,0x10,8,", "").errors,
+      HasSubstr("'stream' is empty; the file may be truncated"));
+}
+
+TEST(recordings, of_a_killed_program_replay_up_to_their_last_whole_row) {
+  const std::string start = "# pagequilt trace, format 1\nop,id,bytes,stream\n";
+  for (const char* torn : {"al", "alloc,0x20,", "alloc,0x20,8,0x5"}) {
+    const auto result = replay_text(start + "alloc,0x10,8,0x55\n" + torn).json();
+    EXPECT_EQ(result["allocations"], 1) << torn;
+    EXPECT_THAT(result["notes"].dump(), HasSubstr("cut short"));
+  }
+  EXPECT_THAT(replay_text(start, "").errors, HasSubstr("before its first flush"));
+  EXPECT_THAT(replay_text(start + "# out of memory for 5 bytes\n", "").errors,
+              HasSubstr("ran out of memory"));
 }
 
 TEST(recordings, replay_as_the_program_ran_and_say_if_they_were_cut_short) {

@@ -37,6 +37,20 @@ TEST(verify, catches_blocks_that_overlap_between_stamps) {
   queue.synchronize();
 }
 
+TEST(verify, tells_apart_blocks_of_the_same_line) {
+  const device host(backend("host"));
+  const stream queue(host);
+  const buffer block(pool(host), mib, queue.get());
+  const cli::replayed_block first{at(block.data(), 0), 16, 0, 0, 1};
+  const cli::replayed_block second{at(block.data(), kib), 16, 0, 0, 2};
+  cli::verifier verifier(host, 32 * mib);
+  verifier.stamp(first, queue);
+  verifier.stamp(second, queue);
+  queue.copy(first.data, second.data, 16);
+  verifier.check(first, queue);
+  EXPECT_THROW(verifier.finish(), cli::corruption);
+}
+
 TEST(verify, passes_tiny_empty_and_handed_over_blocks) {
   const scratch_file file(
       "op,id,bytes,stream\nalloc,0,0,0\nalloc,1,1,0\nalloc,2,17,1\nalloc,3,33554433,1\n"

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "trace/csv_fields.hpp"
+#include "trace/snapshot_trace.hpp"
 
 namespace pagequilt::cli {
 namespace {
@@ -55,7 +56,15 @@ void csv_trace::read_comment() {
 }
 
 void csv_trace::find_header() {
-  while (lines_.line_number() < most_lines_before_header && lines_.next(line_)) {
+  const auto read_line = [&] {
+    if (lines_.line_number() < most_lines_before_header && lines_.next(line_)) return;
+    throw lines_.error(
+        lines_.line_number() == 1
+            ? "the file is empty"
+            : "no header so far; a trace needs the columns op, id, bytes and stream");
+  };
+  while (true) {
+    advising_on_snapshots(read_line);
     read_comment();
     for (const char delimiter : {',', ';', '\t', '|'}) {
       delimiter_ = delimiter;
@@ -66,9 +75,6 @@ void csv_trace::find_header() {
       }
     }
   }
-  throw lines_.error(lines_.line_number() == 1
-                         ? "the file is empty"
-                         : "no header so far; a trace needs the columns op, id, bytes and stream");
 }
 
 bad_input csv_trace::row_error(const std::string& message) const {
@@ -77,6 +83,8 @@ bad_input csv_trace::row_error(const std::string& message) const {
 
 bool csv_trace::next_row() {
   while (lines_.next(line_)) {
+    // A process that is killed during a flush leaves part of a row.
+    if (cut_short_ && lines_.unterminated() && !line_.starts_with('#')) break;
     if (line_.starts_with('#')) {
       read_comment();
       continue;
@@ -103,6 +111,7 @@ std::uint64_t csv_trace::number(column which) const {
 }
 
 std::uint32_t csv_trace::stream_index() {
+  if (field(stream).empty()) throw row_error("'stream' is empty");
   // RMM has written streams in several ways. Its 2 is a stream for each thread.
   const bool per_thread =
       is_rmm_log_ && (field(stream) == "2" || field(stream) == "0x2") && header_[0] == "thread";
@@ -164,7 +173,13 @@ std::optional<operation> csv_trace::next() {
     if (field(op) == "free") return read_free(number(id));
     throw row_error(fmt::format("'op' is {}; it must be alloc or free", shown(field(op))));
   }
-  if (ids_.unused()) throw lines_.error("the trace ends without a single operation");
+  if (ids_.unused()) {
+    std::string why = "the trace ends without a single operation";
+    if (failures_ != 0) why += "; " + failures_note(failures_);
+    if (failures_ == 0 && cut_short_)
+      why += "; the program was killed before its first flush, or is still running";
+    throw lines_.error(why);
+  }
   ended_ = true;
   return std::nullopt;
 }

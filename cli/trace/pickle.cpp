@@ -46,6 +46,8 @@ enum opcode : std::uint8_t {
 /// GLOBAL, STACK_GLOBAL, REDUCE, BUILD, INST, OBJ, NEWOBJ, NEWOBJ_EX, the EXTs and the PERSIDs.
 constexpr std::string_view calls = "c\x93Rbio\x81\x92\x82\x83\x84PQ";
 
+constexpr const char* too_deep = "it is nested deeper than the limit of 32";
+
 }  // namespace
 
 pickle::pickle(line_reader& file) : file_(file) {
@@ -107,6 +109,7 @@ void pickle::push_container(kind type) {
     throw error("it has more than the limit of 20 million lists and dicts");
   push({type, containers_.size()});
   containers_.emplace_back();
+  depths_.push_back(1);
 }
 
 void pickle::require_on_stack(std::size_t count) const {
@@ -126,6 +129,12 @@ void pickle::fill(kind type, std::size_t count) {
   const auto first = stack_.end() - static_cast<std::ptrdiff_t>(count);
   if (first[-1].type != type || (type == kind::dict && count % 2 != 0)) {
     throw error("it is damaged: items do not fit their container");
+  }
+  std::uint8_t& depth = depths_[first[-1].number];
+  for (const value each : std::span(first, count)) {
+    if (each.type != kind::list && each.type != kind::dict) continue;
+    if (depths_[each.number] == most_nesting) throw error(too_deep);
+    depth = std::max<std::uint8_t>(depth, depths_[each.number] + 1);
   }
   auto& contents = containers_[first[-1].number];
   contents.insert(contents.end(), first, stack_.end());
@@ -183,7 +192,7 @@ bool pickle::read_scalar(unsigned code) {
 bool pickle::read_container(unsigned code) {
   switch (code) {
     case mark:
-      if (marks_.size() == most_nesting) throw error("it is nested deeper than the limit of 32");
+      if (marks_.size() == most_nesting) throw error(too_deep);
       marks_.push_back(stack_.size());
       break;
     case empty_list:

@@ -66,6 +66,8 @@ class pickle {
   std::deque<std::string> texts_;
   /// A dict is its keys and values in turn.
   std::deque<std::vector<value>> containers_;
+  /// Of each container: the levels of nesting in it, itself included.
+  std::vector<std::uint8_t> depths_;
 };
 
 }  // namespace pagequilt::cli

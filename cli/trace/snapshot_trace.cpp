@@ -89,12 +89,16 @@ class device_history {
   /// Works back from the segments at the end. Nothing if the events do not add up.
   [[nodiscard]] std::optional<std::uint64_t> peak_held() const {
     std::uint64_t held = 0;
-    for (const value each : segments()) held += size(each, "total_size");
+    for (const value each : segments()) {
+      held += size(each, "total_size");
+      if (held > largest_block) return std::nullopt;
+    }
     std::uint64_t peak = held;
     for (auto each = events_.rbegin(); each != events_.rend(); ++each) {
       const std::string_view action = action_of(*each);
       if (action == "segment_free" || action == "segment_unmap") {
         held += size(*each, "size");
+        if (held > largest_block) return std::nullopt;
       } else if (action == "segment_alloc" || action == "segment_map") {
         if (size(*each, "size") > held) return std::nullopt;
         held -= size(*each, "size");
@@ -106,6 +110,9 @@ class device_history {
 
   [[nodiscard]] std::size_t count_of(std::string_view action) const {
     return std::ranges::count(events_, action, [&](value each) { return action_of(each); });
+  }
+  [[nodiscard]] std::size_t allocations_and_frees() const {
+    return count_of("alloc") + count_of(freeing_);
   }
 
  private:
@@ -147,20 +154,21 @@ std::size_t choose_device(const pickle& data, std::span<const value> traces,
                           std::optional<int> wanted, trace_facts& facts) {
   if (traces.size() > 1024) throw bad_input("it has more than the limit of 1,024 devices");
   std::vector<std::size_t> used;
+  std::vector<std::size_t> sizes;
+  std::size_t visits = 0;
   for (std::size_t i = 0; i < traces.size(); ++i) {
-    // Every device gets an event for the snapshot itself.
     const auto events = data.items(traces[i]);
-    const auto first = events.first(std::min<std::size_t>(events.size(), 1000));
-    if (device_history(data, i, first).count_of("snapshot") < events.size()) used.push_back(i);
+    visits += events.size();
+    if (visits > data.values()) throw bad_input("it is damaged: its devices repeat");
+    sizes.push_back(device_history(data, i, events).allocations_and_frees());
+    if (sizes.back() != 0) used.push_back(i);
   }
   if (used.empty()) throw bad_input("it has no history of allocations");
   const std::string listed = fmt::format("{}", fmt::join(used, ", "));
   if (wanted && std::ranges::count(used, *wanted) == 0) {
     throw bad_input(fmt::format("it has no history for device {}, only for {}", *wanted, listed));
   }
-  const std::size_t chosen = wanted ? *wanted : std::ranges::max(used, {}, [&](std::size_t each) {
-    return data.items(traces[each]).size();
-  });
+  const std::size_t chosen = wanted ? *wanted : std::ranges::max_element(sizes) - sizes.begin();
   if (used.size() > 1) {
     facts.notes.push_back(fmt::format(
         "this is device {} of the snapshot's {}; --trace-device chooses", chosen, listed));
@@ -168,18 +176,10 @@ std::size_t choose_device(const pickle& data, std::span<const value> traces,
   return chosen;
 }
 
-pickle read_pickle(line_reader& file) {
-  try {
-    return pickle(file);
-  } catch (const bad_input& why) {
-    throw bad_input(fmt::format("{}; {}", why.what(), how_to_snapshot));
-  }
-}
-
 }  // namespace
 
 snapshot_trace::snapshot_trace(line_reader& file, std::optional<int> device) {
-  const pickle data = read_pickle(file);
+  const pickle data(file);
   try {
     if (data.member(data.root(), "segments").type != value::kind::list) {
       throw bad_input(data.root().type == value::kind::list
@@ -191,7 +191,6 @@ snapshot_trace::snapshot_trace(line_reader& file, std::optional<int> device) {
     const device_history history(data, chosen, data.items(traces[chosen]));
     const auto earlier = history.earlier_blocks();
     operations_ = history.operations(earlier);
-    if (operations_.size() == earlier.size()) throw bad_input("it has no history of allocations");
 
     if (!earlier.empty()) {
       facts_.notes.push_back(
@@ -207,7 +206,7 @@ snapshot_trace::snapshot_trace(line_reader& file, std::optional<int> device) {
       facts_.recorded_peak_held_bytes = history.peak_held();
     }
   } catch (const bad_input& why) {
-    throw bad_input(fmt::format("{}: {}; {}", file.path(), why.what(), how_to_snapshot));
+    throw bad_input(fmt::format("{}: {}", file.path(), why.what()));
   }
 }
 

@@ -5,14 +5,22 @@
 
 namespace pagequilt::cli {
 
-inline constexpr const char* how_to_snapshot =
-    "to record one, call torch.cuda.memory._record_memory_history() early in the program, and "
-    "torch.cuda.memory._dump_snapshot(\"job.pickle\") after the work";
+/// Runs `read`, and adds to its bad_input how to record a snapshot.
+auto advising_on_snapshots(auto read) {
+  try {
+    return read();
+  } catch (const bad_input& why) {
+    throw bad_input(std::string(why.what()) +
+                    "; to record a snapshot, call torch.cuda.memory._record_memory_history() early "
+                    "in the program, and torch.cuda.memory._dump_snapshot(\"job.pickle\") after "
+                    "the work");
+  }
+}
 
 /// One device's history in a PyTorch memory snapshot. It is read whole.
 class snapshot_trace final : public trace {
  public:
-  /// Without `device`, the one with the most events.
+  /// Without `device`, the one with the most allocations and frees.
   snapshot_trace(line_reader& file, std::optional<int> device);
 
   std::optional<operation> next() override {

@@ -120,5 +120,22 @@ TEST_F(recording, is_left_alone_by_a_forked_child) {
   from->free(block, nullptr);
 }
 
+TEST_F(recording, of_a_forked_childs_own_pool_is_flushed_at_exit) {
+  std::ignore = make_pool();
+  std::filesystem::remove(files().at(0));
+  std::fflush(nullptr);
+  in_a_child([&] {
+    static const pool* const never_destroyed = std::make_unique<pool>(make_pool()).release();
+    std::ignore = never_destroyed->allocate(1000, nullptr);
+    std::exit(0);
+  });
+  EXPECT_THAT(trace(), ::testing::EndsWith(",1000,0x0\n# end of recording\n"));
+}
+
+TEST_F(recording, into_a_folder_is_no_hidden_file) {
+  std::ignore = make_pool("record=" + folder_ + "/");
+  EXPECT_EQ(files().at(0), folder_ + "/trace." + std::to_string(getpid()) + ".0.csv");
+}
+
 }  // namespace
 }  // namespace pagequilt::test

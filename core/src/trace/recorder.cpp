@@ -1,5 +1,6 @@
 #include "trace/recorder.hpp"
 
+#include <atomic>
 #include <charconv>
 #include <cstdlib>
 #include <memory>
@@ -17,18 +18,21 @@ struct open_recorders {
   std::set<recorder*> all;
 };
 
+/// A forked child begins a list of its own, since the lock of its parent's may be lost.
 open_recorders& still_open() {
-  static open_recorders* const only = std::make_unique<open_recorders>().release();
-  return *only;
+  static std::atomic<open_recorders*> current;
+  open_recorders* known = current;
+  if (known != nullptr && !known->process.forked()) return *known;
+  auto made = std::make_unique<open_recorders>();
+  return current.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
 }
 
 }  // namespace
 
-recorder::recorder(const std::string& path) : file_(path) {
+recorder::recorder(const std::string& path)
+    : file_(path.ends_with('/') ? path + "trace.csv" : path) {
   add("# pagequilt trace, format 1\nop,id,bytes,stream\n");
   flush();
-  if (still_open().process.forked())
-    return;  // Its lock may be lost, so only the destructor ends it.
   [[maybe_unused]] static const int once = std::atexit(&end_all);
   const std::lock_guard lock(still_open().mutex);
   still_open().all.insert(this);
@@ -36,13 +40,11 @@ recorder::recorder(const std::string& path) : file_(path) {
 
 recorder::~recorder() {
   end();
-  if (still_open().process.forked()) return;
   const std::lock_guard lock(still_open().mutex);
   still_open().all.erase(this);
 }
 
 void recorder::end_all() noexcept {
-  if (still_open().process.forked()) return;
   const std::lock_guard lock(still_open().mutex);
   for (recorder* each : still_open().all) each->end();
 }
