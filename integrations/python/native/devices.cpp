@@ -9,9 +9,8 @@ void bind_devices(nb::module_& module) {
           "__init__",
           [](device* self, int index, const std::optional<std::string>& name,
              const std::string& settings) {
-            std::string chosen(4096, '\0');
-            if (!name) check(pq_backend_default_name(chosen.data(), chosen.size()));
-            std::construct_at(self, backend(name.value_or(chosen.c_str()), settings), index);
+            std::construct_at(self, backend(name ? *name : backend::default_name(), settings),
+                              index);
           },
           "index"_a = 0, "backend"_a = nb::none(), "settings"_a = "", without_gil())
       .def_static(

@@ -59,6 +59,18 @@ class graph_memory {
   std::optional<graph_pool::capture> announced_;
 };
 
+/// Keeps a stream attached, and alive until it has been detached.
+class attached_stream {
+ public:
+  attached_stream(const device_pool& to, nb::handle given)
+      : stream_(given), attachment_(make_patient<attachment>(*to.blocks, stream_.handle)) {}
+  [[nodiscard]] bool abandoned() const { return Py_REFCNT(stream_.keeper.ptr()) == 1; }
+
+ private:
+  held_stream stream_;
+  std::shared_ptr<attachment> attachment_;
+};
+
 }  // namespace
 
 device_block::device_block(device_pool from, std::size_t bytes, held_stream on)
@@ -162,6 +174,10 @@ void bind_pools(nb::module_& module) {
             self.blocks->set_limit(bytes.value_or(PQ_NO_LIMIT));
           },
           "nbytes"_a.none(), without_gil());
+
+  nb::class_<attached_stream>(module, "AttachedStream")
+      .def(nb::init<const device_pool&, nb::handle>(), "pool"_a, "stream"_a)
+      .def_prop_ro("abandoned", &attached_stream::abandoned);
 
   nb::class_<graph_memory>(module, "GraphMemory")
       .def(nb::init<const device_pool&, nb::handle>(), "pool"_a, "stream"_a)

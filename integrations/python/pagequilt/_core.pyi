@@ -128,6 +128,14 @@ class Pool:
     def trim(self, keep_bytes: int = 0) -> None: ...
     def set_limit(self, nbytes: int | None) -> None: ...
 
+class AttachedStream:
+    """Keeps a stream attached to the pool, and alive, while this lives."""
+
+    def __init__(self, pool: Pool, stream: _Stream) -> None: ...
+    @property
+    def abandoned(self) -> bool:
+        """Nothing else refers to the stream."""
+
 class GraphMemory:
     """Announces a capture that is about to begin, and keeps what it uses while this lives."""
 

@@ -33,6 +33,21 @@ class _PinnedMemory:
         self.block, self.ptr, self.size = block, block.address, block.nbytes
 
 
+class _Streams:
+    """Attaches CuPy's own streams, so that freed memory outlasts their work before it moves on."""
+
+    def __init__(self) -> None:
+        self._attached: dict[tuple[int, int], _core.AttachedStream] = {}
+
+    def attach(self, index: int, stream: Any) -> None:
+        if (index, stream.ptr) in self._attached or stream.is_capturing():
+            return
+        self._attached[index, stream.ptr] = _core.AttachedStream(_shared_pool(index), stream)
+        for key, each in list(self._attached.items()):
+            if each.abandoned:
+                self._attached.pop(key, None)
+
+
 class _Graphs:
     """Announces CuPy's captures, and keeps their memory for as long as their graphs."""
 
@@ -102,6 +117,7 @@ class _Allocator:
     def __init__(self, cuda: Any) -> None:
         self._cuda = cuda
         self._shortage = _shortage_type(cuda)
+        self._streams = _Streams()
         self.graphs = _Graphs()
 
     def _block(self, size: int, index: int) -> _core.Buffer:
@@ -109,6 +125,8 @@ class _Allocator:
         # As CuPy's own pool does. Kernels come to rely on it.
         size = -(-size // 512) * 512
         is_kept_alive = isinstance(stream, self._cuda.Stream) and stream.ptr != _PER_THREAD_STREAM
+        if is_kept_alive and stream.ptr > _PER_THREAD_STREAM:
+            self._streams.attach(index, stream)
         if is_kept_alive or stream.ptr == 0:
             return _shared_pool(index).allocate(size, stream)
         # By the free, this handle may be gone or be another thread's.

@@ -52,6 +52,33 @@ def test_a_busy_stream_keeps_its_array(cupy, torch, kind):
     assert (result.get() == 1).all() and (later[0].get() == 2).all()
 
 
+def test_a_side_stream_may_read_an_array_that_its_owner_frees(cupy, torch):
+    owner, reader, other = (cupy.cuda.Stream(non_blocking=True) for _ in range(3))
+    with reader:
+        result = cupy.zeros(16 * MIB, cupy.uint8)
+    with owner:
+        source = cupy.full(64 * MIB, 1, cupy.uint8)
+    cupy.cuda.Device().synchronize()
+    with torch.cuda.stream(theirs := torch.cuda.Stream()):
+        hold_up(torch)
+    cupy.cuda.runtime.streamWaitEvent(reader.ptr, (busy := theirs.record_event()).cuda_event)
+    with reader:
+        cupy.copyto(result, source[: 16 * MIB])
+    del source
+    with other:
+        later = [cupy.full(64 * MIB, 2, cupy.uint8) for _ in range(8)]
+    busy.synchronize()
+    cupy.cuda.Device().synchronize()
+    assert (result.get() == 1).all() and (later[0].get() == 2).all()
+
+
+def test_streams_that_the_program_has_dropped_are_let_go(cupy):
+    for _ in range(50):
+        with cupy.cuda.Stream():
+            cupy.empty(1)
+    assert 1 <= len(pagequilt.cupy._allocator()._streams._attached) < 10
+
+
 def test_pinned_arrays_outlive_their_copies(cupy, torch):
     cupyx = pytest.importorskip("cupyx")
     before, result = pagequilt.HostPool.shared().stats()["live_bytes"], cupy.zeros(MIB, cupy.uint8)
