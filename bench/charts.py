@@ -65,5 +65,8 @@ def operations(times: dict[str, dict[str, float]]) -> str:
     shown = ("mixed/1000/1/1", "mixed/1000/64/1", "mixed/1000/1/8")
     return _draw(
         list(times),
-        [_times(f"{tables.MIXED[key]}, ns", [each[key] for each in times.values()]) for key in shown],
+        [
+            _times(f"{tables.MIXED[key]}, ns", [each[key] for each in times.values()])
+            for key in shown
+        ],
     )

@@ -31,6 +31,7 @@ class Contender:
 
 
 DEFAULT = Contender("pagequilt", "pagequilt", pairs=4_000_000)
+FINER = Contender("pagequilt, page_size=16MiB", "pagequilt:page_size=16MiB")
 UNLIMITED = Contender("pagequilt, slack=unlimited", "pagequilt:slack=unlimited")
 PLAIN = Contender("pagequilt, mode=plain", "pagequilt:mode=plain")
 UNATTACHED = Contender("pagequilt, unattached", "unattached")
@@ -41,7 +42,7 @@ def _folder_of(package: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def _toolkit() -> Path:
+def toolkit() -> Path:
     nvcc = shutil.which("nvcc")
     return Path(nvcc).resolve().parents[1] if nvcc else Path("/usr/local/cuda")
 
@@ -50,7 +51,7 @@ def _compile(name: str, into: Path, headers: list[Path], libraries: list[Path]) 
     output = into / f"{name}.so"
     command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++20", "-O2", "-DNDEBUG"]
     command += ["-fPIC", "-shared", str(SOURCES / f"{name}.cpp"), "-o", str(output)]
-    command += [f"-isystem{each}" for each in (*headers, _toolkit() / "include")]
+    command += [f"-isystem{each}" for each in (*headers, toolkit() / "include")]
     command += ["-Wl,--no-as-needed", *map(str, libraries)]
     command += [f"-Wl,-rpath,{each.parent}" for each in libraries]
     subprocess.run(command, check=True)
@@ -58,8 +59,8 @@ def _compile(name: str, into: Path, headers: list[Path], libraries: list[Path]) 
 
 
 def pytorch(into: Path) -> list[Contender]:
-    if not (torch := _folder_of("torch")):
-        print("PyTorch is left out. To add it: pip install torch", file=sys.stderr)
+    if not ((torch := _folder_of("torch")) and (torch / "lib/libc10_cuda.so").exists()):
+        print("PyTorch is left out. To add it, install a build for CUDA.", file=sys.stderr)
         return []
     libraries = [torch / "lib/libc10.so", torch / "lib/libc10_cuda.so"]
     plug_in = _compile("pytorch_peer", into, [torch / "include"], libraries)
@@ -76,11 +77,11 @@ def pytorch(into: Path) -> list[Contender]:
 
 def rmm(into: Path) -> list[Contender]:
     if not ((home := _folder_of("librmm")) and (logger := _folder_of("rapids_logger"))):
-        print("RMM is left out. To add it: pip install librmm-cu13", file=sys.stderr)
+        print("RMM is left out. To add it: pip install 'librmm-cu13>=26.10'", file=sys.stderr)
         return []
     headers = [home / "include", home / "include/rapids", logger / "include"]
     libraries = [home / "lib64/librmm.so", logger / "lib64/librapids_logger.so"]
-    plug_in = _compile("rmm_peer", into, headers, [*libraries, _toolkit() / "lib64/libcudart.so"])
+    plug_in = _compile("rmm_peer", into, headers, [*libraries, toolkit() / "lib64/libcudart.so"])
     return [Contender(f"RMM {(home / 'VERSION').read_text().strip()}", plug_in)]
 
 

@@ -30,7 +30,7 @@ class Output:
 
 
 def traces(options: argparse.Namespace, others: list[peers.Contender]) -> Output:
-    contenders = [peers.DEFAULT, peers.UNLIMITED, peers.PLAIN, *others]
+    contenders = [peers.DEFAULT, peers.FINER, peers.UNLIMITED, peers.PLAIN, *others]
     figures = measure.traces(options.programs, contenders, options.traces, options.rounds)
     names = [each.name.split(".")[0] for each in options.traces]
     texts = {

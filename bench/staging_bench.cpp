@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <bit>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -49,7 +48,7 @@ class staging_bench {
 
   void pinning() const {
     fmt::print(
-        "\n| 2 GiB from | ready, ms | to the device, GB/s | back, GB/s |\n|---|---|---|---|\n");
+        "\n| 2 GiB from | Ready, ms | To the device, GB/s | Back, GB/s |\n|---|---|---|---|\n");
     std::vector<double> ready;
     std::unique_ptr<void, decltype(&cudaFreeHost)> peer(nullptr, &cudaFreeHost);
     for (int i = 0; i < 5; ++i) {
@@ -96,23 +95,23 @@ class staging_bench {
                  [&] { engine_.read_file(path, {{0, full_size, block_.data()}}, queue_.get()); }});
     std::filesystem::remove(path);
     fmt::print(
-        "\n| 2 GiB, with {} pinned | engine, GB/s | of the pinned rate | cudaMemcpy, GB/s |\n"
+        "\n| 2 GiB, with {} pinned | Transfer engine, GB/s | Of the pinned rate | cudaMemcpy, GB/s "
+        "|\n"
         "|---|---|---|---|\n",
         format_size(engine_.pinned_bytes()));
-    fmt::print("| pageable to device | {:.1f} | {:.0f}% | {:.1f} |\n", rate(times[4]),
+    fmt::print("| Pageable to device | {:.1f} | {:.0f}% | {:.1f} |\n", rate(times[4]),
                100 * times[0] / times[4], rate(times[2]));
-    fmt::print("| device to pageable | {:.1f} | {:.0f}% | {:.1f} |\n", rate(times[5]),
+    fmt::print("| Device to pageable | {:.1f} | {:.0f}% | {:.1f} |\n", rate(times[5]),
                100 * times[1] / times[5], rate(times[3]));
-    fmt::print("| cached file to device | {:.1f} | {:.0f}% | |\n", rate(times[6]),
+    fmt::print("| Cached file to device | {:.1f} | {:.0f}% | |\n", rate(times[6]),
                100 * times[0] / times[6]);
   }
 
   void sizes() {
     fmt::print(
-        "\n| size | to device, us | cudaMemcpy | ratio | from device, us | cudaMemcpy | ratio |\n"
+        "\n| Size | To the device, µs | cudaMemcpy | Ratio | Back, µs | cudaMemcpy | Ratio |\n"
         "|---|---|---|---|---|---|---|\n");
-    for (std::size_t bytes = 4 * kib; bytes <= 128 * mib;
-         bytes += std::bit_floor(bytes) / (bytes < mib || bytes >= 16 * mib ? 1 : 2)) {
+    for (const std::size_t bytes : {4 * kib, 256 * kib, 2 * mib, 4 * mib, 8 * mib, 128 * mib}) {
       const int repeats = bytes <= 8 * mib ? 201 : 15;
       const auto up =
           race(repeats, {to_device(bytes), [&] { copy(block_.data(), pageable_.data(), bytes); }});
