@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "../embedded.hpp"
 #include "wrapper.hpp"
 
 namespace pagequilt::faults {
@@ -105,8 +106,6 @@ void fit_host_device(std::vector<pq_backend_setting>& settings, const behaviour&
 }  // namespace
 }  // namespace pagequilt::faults
 
-/// Opens the backend of `*table` with `own` settings, and replaces the table with a wrapper's.
-/// libpagequilt finds this by name.
 extern "C" pq_result pq_embedded_faults(pq_backend_table* table, const pq_backend_setting* own,
                                         size_t own_count, const char* profiles,
                                         const pq_backend_setting* settings, size_t count,

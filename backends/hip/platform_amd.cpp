@@ -112,7 +112,7 @@ const char* resolve_all(void* library, runtime& api) {
   return described ? missing : "hipGetDeviceProperties";
 }
 
-/// docs/hip.md gives the source of each.
+/// docs/hip.md lists each.
 void note_differences(runtime& api) {
   api.capabilities |= PQ_CAP_CAPTURE_HIDES_EVENTS | PQ_CAP_CAPTURE_SPANS_DEVICES;
   api.checks_events_stream = api.version < release(7, 0);

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <type_traits>
 
+#include "../embedded.hpp"
 #include "machine.hpp"
 #include "refusal.hpp"
 

@@ -12,11 +12,7 @@ namespace pagequilt::conformance {
 namespace {
 
 order with_configuration(order given) {
-  if (given.backend.empty()) {
-    std::array<char, 4096> name{};
-    check(pq_backend_default_name(name.data(), name.size()));
-    given.backend = name.data();
-  }
+  if (given.backend.empty()) given.backend = backend::default_name();
   if (const char* found = std::getenv("PAGEQUILT_CONF")) {
     given.settings = found + ("," + given.settings);
     unsetenv("PAGEQUILT_CONF");

@@ -156,6 +156,7 @@ TEST(report, has_the_same_figures_as_a_struct_as_text_and_as_json) {
 
   const auto json = nlohmann::json::parse(out_of_memory("", report).json());
   EXPECT_EQ(json["requested_bytes"], gib);
+  EXPECT_EQ(json["failing_status"], pq_status_name(report.failing_status));
   EXPECT_EQ(json["failing_call"], "a \"call\" \xEF\xBF\xBD");
   EXPECT_EQ(json["tried"][0], "new_memory");
   for (const char* key : {"limit_bytes", "driver_free_bytes", "outside_bytes", "process_bytes"}) {

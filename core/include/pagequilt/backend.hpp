@@ -2,6 +2,7 @@
 
 #include <pagequilt/error.hpp>
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -26,6 +27,13 @@ class backend {
     pq_backend* found = nullptr;
     check(pq_shared_backend(&found));
     return backend(*found);
+  }
+
+  /// See pq_backend_default_name.
+  static std::string default_name() {
+    std::array<char, 4096> name{};
+    check(pq_backend_default_name(name.data(), name.size()));
+    return name.data();
   }
 
   [[nodiscard]] pq_backend* get() const noexcept { return handle_.get(); }

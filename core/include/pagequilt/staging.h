@@ -46,11 +46,13 @@ typedef struct pq_staging_options {
 
 /** Fills in the defaults, then whatever PAGEQUILT_CONF sets. */
 PQ_EXPORT pq_status pq_staging_options_init(pq_staging_options* options);
-/** Applies "key=value,key=value"; rungs are joined by "+". On failure `options` is unchanged. */
+/** Applies "segment_size=SIZE,rungs=NAME+NAME", and refuses any other key. On failure `options` is
+ * unchanged. */
 PQ_EXPORT pq_status pq_staging_options_parse(pq_staging_options* options, const char* text);
 
-/** Goes down the rungs until one gives page-aligned memory. Null options mean the defaults. Sizes
- * of zero, or beyond the RAM that the process may have, are refused before a page is touched. */
+/** Goes down the rungs until one gives page-aligned memory. Null options mean those of
+ * pq_staging_options_init. Sizes of zero, or beyond the RAM that the process may have, are refused
+ * before a page is touched. */
 PQ_EXPORT pq_status pq_staging_create(pq_backend* backend, int device, size_t bytes,
                                       const pq_staging_options* options, pq_staging** buffer);
 /** Pins the caller's memory, which may be read-only: whole, else in segments. The memory must
@@ -126,7 +128,8 @@ PQ_EXPORT pq_status pq_staging_wait(pq_staging* buffer);
 typedef struct pq_host_pool pq_host_pool;
 
 /** A pool of pinned blocks, aligned to 256 bytes, none of which crosses a seam. It pins memory by
- * `options` (null for the defaults), and holds at most `limit_bytes`, which may be PQ_NO_LIMIT. */
+ * `options` (null for those of pq_staging_options_init), and holds at most `limit_bytes`, which may
+ * be PQ_NO_LIMIT. Its `patience_ms` is PAGEQUILT_CONF's. */
 PQ_EXPORT pq_status pq_host_pool_create(pq_backend* backend, int device, uint64_t limit_bytes,
                                         const pq_staging_options* options, pq_host_pool** pool);
 /** Live blocks stay usable: the pool lingers, for frees alone, until the last has gone. If the

@@ -30,7 +30,7 @@ typedef enum pq_status {
   PQ_ERROR_HOST_MEMORY = 12,
   /** A broken invariant inside pagequilt. */
   PQ_ERROR_INTERNAL = 13,
-  /** A file could not be read. */
+  /** A file could not be read or written. */
   PQ_ERROR_IO = 14,
   PQ_ERROR_CANCELLED = 15
 } pq_status;

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "driver/opened_backend.hpp"
+#include "support/invalid.hpp"
 
 struct pq_backend {
   std::shared_ptr<pagequilt::core::opened_backend> opened;
@@ -49,8 +50,7 @@ Struct& given_struct(Struct* pointer, const char* name) {
   constexpr std::size_t largest_plausible = 1 << 16;
   Struct& found = given(pointer, name);
   if (found.size <= sizeof found.size || found.size > largest_plausible) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT,
-                std::string("set ") + name + "->size to the struct's sizeof before the call");
+    throw invalid(std::string("set ") + name + "->size to the struct's sizeof before the call");
   }
   return found;
 }

@@ -62,7 +62,7 @@ pq_status record_failure() noexcept {
 }
 
 void throw_null_argument(const char* name) {
-  throw error(PQ_ERROR_INVALID_ARGUMENT, std::string("the argument '") + name + "' is null");
+  throw invalid(std::string("the argument '") + name + "' is null");
 }
 
 }  // namespace pagequilt::core
@@ -86,7 +86,7 @@ const char* pq_status_name(pq_status status) {
                              "driver error",
                              "out of host memory",
                              "internal error",
-                             "read error",
+                             "file error",
                              "cancelled"};
   static_assert(names.size() == PQ_ERROR_CANCELLED + 1);
   const auto index = static_cast<std::size_t>(status);

@@ -61,7 +61,7 @@ pq_status pq_staging_options_init(pq_staging_options* options) {
 pq_status pq_staging_options_parse(pq_staging_options* options, const char* text) {
   return guarded([&] {
     config parsed = complete(&given(options, "options"));
-    parsed.apply(&given(text, "text"));
+    parsed.apply_to_staging(&given(text, "text"));
     copy_fields(*options, parsed.staging);
   });
 }

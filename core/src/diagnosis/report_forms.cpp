@@ -95,6 +95,8 @@ std::string report_json(const pq_oom_report& report) {
   out.add("process_bytes", figure_json(report.process_bytes));
   const std::string call = read_field(report.failing_call);
   out.add("failing_call", call.empty() ? "null" : json_text(call));
+  out.add("failing_status",
+          call.empty() ? "null" : json_text(pq_status_name(report.failing_status)));
   out.add("vendor_code", std::to_string(report.vendor_code));
   std::string tried = "[";
   for (std::size_t bit = 0; bit < attempts.size(); ++bit) {

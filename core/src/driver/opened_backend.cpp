@@ -7,15 +7,10 @@
 #include <cstring>
 #include <vector>
 
+#include "../../../backends/embedded.hpp"
 #include "os/shared_library.hpp"
+#include "support/invalid.hpp"
 #include "support/text.hpp"
-
-// The two backends that the library embeds.
-extern "C" const pq_backend_table* pq_embedded_backend();
-extern "C" pq_result pq_embedded_faults(pq_backend_table* table, const pq_backend_setting* own,
-                                        size_t own_count, const char* profiles,
-                                        const pq_backend_setting* settings, size_t count,
-                                        pq_driver** driver, char* reason, size_t reason_size);
 
 namespace pagequilt::core {
 namespace {
@@ -72,8 +67,8 @@ std::vector<pq_backend_setting> settings_for(const std::string& name, const std:
       settings.push_back({key.c_str() + owner.size() + 1, value});
     } else if (owner != opened && owner != "faults" && owner != pq_embedded_backend()->name &&
                !is_gpu_backend(owner)) {
-      throw error(PQ_ERROR_INVALID_ARGUMENT, "unknown option " + in_quotes(key) +
-                                                 ": no backend is called " + in_quotes(owner));
+      throw invalid("unknown option " + in_quotes(key) + ": no backend is called " +
+                    in_quotes(owner));
     }
   }
   return settings;

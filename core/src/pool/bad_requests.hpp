@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <string>
 
+#include "support/invalid.hpp"
 #include "support/text.hpp"
 
 namespace pagequilt::core {
@@ -15,10 +16,9 @@ inline constexpr std::size_t largest_request = std::size_t{1} << 48;
 
 inline void check_request_size(std::size_t bytes) {
   if (bytes <= largest_request) return;
-  throw error(PQ_ERROR_INVALID_ARGUMENT,
-              "a request for " + std::to_string(bytes) +
-                  " bytes is beyond the largest possible, 256 TiB; its size has probably "
-                  "overflowed or gone negative");
+  throw invalid("a request for " + std::to_string(bytes) +
+                " bytes is beyond the largest possible, 256 TiB; its size has probably "
+                "overflowed or gone negative");
 }
 
 inline error not_a_block(const void* address) {

@@ -1,12 +1,13 @@
 #include "pool/fixed_ranges.hpp"
 
 #include "support/arithmetic.hpp"
+#include "support/invalid.hpp"
 #include "support/text.hpp"
 
 namespace pagequilt::core {
 
 span fixed_ranges::find_backed(void* address, std::size_t bytes) {
-  if (bytes == 0) throw error(PQ_ERROR_INVALID_ARGUMENT, "an empty range cannot be fixed");
+  if (bytes == 0) throw invalid("an empty range cannot be fixed");
   const auto found = memory_.areas().find(address_of(address), bytes);
   if (found && area::backed(*found)) return *found;
   throw error(PQ_ERROR_INVALID_POINTER, "the " + size_text(bytes) + " at " + address_text(address) +
@@ -23,8 +24,7 @@ void fixed_ranges::fix(void* address, std::size_t bytes) { add(find_backed(addre
 void fixed_ranges::unfix(void* address, std::size_t bytes) {
   const auto found = fixed_.find({address_of(address), bytes});
   if (found == fixed_.end()) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT,
-                "no range of " + size_text(bytes) + " is fixed at " + address_text(address));
+    throw invalid("no range of " + size_text(bytes) + " is fixed at " + address_text(address));
   }
   const span addresses = find_backed(address, bytes);
   addresses.origin->owner->change_fixes(addresses, false);

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <string>
 
+#include "support/invalid.hpp"
 #include "support/on_exit.hpp"
 #include "support/text.hpp"
 
@@ -43,7 +44,7 @@ graph_pools::capture& graph_pools::add_capture(capture added) {
 }
 
 template <class Matches>
-std::size_t graph_pools::close_captures(Matches matches) {
+void graph_pools::close_captures(Matches matches) {
   const std::size_t closed = captures_.remove_if([&](const capture& each) {
     if (!matches(each)) return false;
     for (const auto& [stream, cache] : each.caches) {
@@ -57,15 +58,13 @@ std::size_t graph_pools::close_captures(Matches matches) {
     order_.set_capture_open(false);
     streams_.allow_fast_path(true);
   }
-  return closed;
 }
 
 std::vector<int> graph_pools::begin_capture(pq_graph_pool graph, pq_stream origin,
                                             std::vector<int> devices) {
   find(graph);
   if (origin == PQ_NO_STREAM || origin == driver_.info().legacy_stream) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT,
-                "a capture needs a stream other than the legacy default stream");
+    throw invalid("a capture needs a stream other than the legacy default stream");
   }
   const auto identity = streams_.identity(origin);
   if (std::ranges::count(captures_, identity, &capture::origin) != 0) {
@@ -95,8 +94,7 @@ void graph_pools::end_capture(pq_stream origin) {
   const auto identity = streams_.identity(origin);
   const auto announced = std::ranges::find(captures_, identity, &capture::origin);
   if (announced == captures_.end()) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT,
-                "no capture is announced on stream " + address_text(origin));
+    throw invalid("no capture is announced on stream " + address_text(origin));
   }
   if (driver_.capture_of(origin)) {
     throw error(PQ_ERROR_CAPTURE, "stream " + address_text(origin) +

@@ -80,7 +80,7 @@ class graph_pools {
   capture& find_capture(std::uint64_t id);
   capture& add_capture(capture added);
   template <class Matches>
-  std::size_t close_captures(Matches matches);
+  void close_captures(Matches matches);
   borrower& idle_cache(pq_graph_pool graph);
   /// Lets the next capture use the graph pool's own blocks that were freed since the last.
   void recycle(pq_graph_pool graph);

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "support/invalid.hpp"
 #include "support/invariant.hpp"
 
 namespace pagequilt::core {
@@ -27,8 +28,7 @@ pool::guard pool::enter() {
   guard held = lock();
   driver_.require_alive();
   if (state_ != state::open) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT,
-                "this pool has been destroyed; all that is left to do is to free its blocks");
+    throw invalid("this pool has been destroyed; all that is left to do is to free its blocks");
   }
   return held;
 }

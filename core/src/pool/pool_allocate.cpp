@@ -6,6 +6,7 @@
 #include "diagnosis/report_forms.hpp"
 #include "pool/bad_requests.hpp"
 #include "pool/pool.hpp"
+#include "support/invalid.hpp"
 #include "support/on_exit.hpp"
 #include "support/text.hpp"
 #include "support/unlocked.hpp"
@@ -20,8 +21,8 @@ thread_local bool in_pressure_callback = false;
 
 void check_request(std::size_t bytes, std::size_t alignment) {
   if (!std::has_single_bit(alignment) || alignment > largest_request) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT, "an alignment of " + std::to_string(alignment) +
-                                               " bytes is not a power of two up to 256 TiB");
+    throw invalid("an alignment of " + std::to_string(alignment) +
+                  " bytes is not a power of two up to 256 TiB");
   }
   check_request_size(bytes);
 }

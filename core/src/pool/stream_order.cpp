@@ -157,17 +157,13 @@ void stream_order::continue_timeline(timeline& line) {
   check(driver_.call_on(line.device, &table::stream_wait, line.stream, line.marks.back().event));
 }
 
-bool stream_order::event_finished(const timeline& line, const timeline::mark& mark) {
-  return driver_.event_finished(line.device, mark.event);
-}
-
 void stream_order::poll(timeline& line) {
   auto& marks = line.marks;
   if (marks.empty()) return;
   auto done = marks.end();
-  if (!event_finished(line, marks.back())) {
+  if (!driver_.event_finished(line.device, marks.back().event)) {
     done = marks.begin();
-    while (done + 1 != marks.end() && event_finished(line, *done)) ++done;
+    while (done + 1 != marks.end() && driver_.event_finished(line.device, done->event)) ++done;
   }
   for (auto count = done - marks.begin(); count > 0; --count) {
     events_.give({line.device, marks.front().event});

@@ -77,7 +77,6 @@ class stream_order {
   bool record_unasked(timeline& line);
   bool capturing(const timeline& line);
   bool may_break_capture(const timeline& line);
-  bool event_finished(const timeline& line, const timeline::mark& mark);
   void poll(timeline& line);
 
   // With affinity, streams' ticks finish in rounds. A round is a new event on every attached

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <span>
 
+#include "support/invalid.hpp"
 #include "support/on_exit.hpp"
 #include "support/text.hpp"
 
@@ -119,9 +120,9 @@ void stream_table::retire_quiet_streams() {
 
 void stream_table::attach(pq_stream stream) {
   if (stream == PQ_NO_STREAM || stream == driver_.info().per_thread_stream) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT,
-                "neither PQ_NO_STREAM nor the per-thread stream can be attached, because neither "
-                "names one stream; both work unattached");
+    throw invalid(
+        "neither PQ_NO_STREAM nor the per-thread stream can be attached, because neither "
+        "names one stream; both work unattached");
   }
   if (attached(stream) != nullptr) {
     ++attached_.at(stream).count;
@@ -136,8 +137,7 @@ void stream_table::detach(pq_stream stream) {
   const auto found = attached_.find(stream);
   const bool legacy = stream == driver_.info().legacy_stream;
   if (found == attached_.end() || (legacy && found->second.count == 1)) {
-    throw error(PQ_ERROR_INVALID_ARGUMENT,
-                "stream " + address_text(stream) + " is not attached to this pool");
+    throw invalid("stream " + address_text(stream) + " is not attached to this pool");
   }
   if (found->second.count > 1) {
     --found->second.count;

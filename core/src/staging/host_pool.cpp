@@ -10,6 +10,7 @@
 #include "staging/chain.hpp"
 #include "support/arithmetic.hpp"
 #include "support/config.hpp"
+#include "support/invalid.hpp"
 #include "support/on_exit.hpp"
 #include "support/text.hpp"
 #include "support/unlocked.hpp"
@@ -17,8 +18,8 @@
 namespace pagequilt::core {
 namespace {
 
-constexpr std::size_t slab_step = 2 * mib;
-constexpr std::size_t largest_shared_slab = 64 * mib;
+constexpr std::size_t segment_step = 2 * mib;
+constexpr std::size_t largest_shared_segment = 64 * mib;
 
 }  // namespace
 
@@ -44,24 +45,26 @@ std::chrono::steady_clock::time_point host_pool::patience_ends() const {
 }
 
 void host_pool::grow(std::size_t size) {
-  // Modest requests share a slab that grows with the pool, so that they can coalesce.
-  const std::size_t segment = round_down(options_.segment_bytes, os::page_bytes());
-  const std::size_t shared = std::min({stats_.held_bytes / 4, largest_shared_slab, segment});
+  // Modest requests share a segment that grows with the pool, so that they can coalesce.
+  const std::size_t seamless = round_down(options_.segment_bytes, os::page_bytes());
+  const std::size_t shared = std::min({stats_.held_bytes / 4, largest_shared_segment, seamless});
   const std::size_t least = round_up(size, os::page_bytes());
-  std::size_t bytes = round_up(size <= shared / 4 ? shared : size, slab_step);
-  if (bytes > limit_ - stats_.held_bytes || (least <= segment && bytes > segment)) bytes = least;
+  std::size_t bytes = round_up(size <= shared / 4 ? shared : size, segment_step);
+  if (bytes > limit_ - stats_.held_bytes || (least <= seamless && bytes > seamless)) bytes = least;
 
   pq_staging_options options = options_;
   options.min_bytes = least;
-  if (bytes > segment) options.rungs &= ~(PQ_RUNG_SEGMENTED | PQ_RUNG_PIECES);
+  if (bytes > seamless) options.rungs &= ~(PQ_RUNG_SEGMENTED | PQ_RUNG_PIECES);
   if (options.rungs == 0) {
-    throw error(PQ_ERROR_OUT_OF_MEMORY, "a block larger than a segment needs a rung without seams");
+    throw error(PQ_ERROR_OUT_OF_MEMORY,
+                "could not pin a block larger than a segment: allow the rung whole or "
+                "runtime_pinned, or raise segment_size");
   }
   attempt_list attempts;
   auto memory = chain(driver_, options, attempts).create(bytes);
   const auto got = memory->segments().front().memory;
-  slab& added = slabs_.emplace_back(std::move(memory),
-                                    region{nullptr, address_of(got.data()), got.size(), 0});
+  segment& added = segments_.emplace_back(std::move(memory),
+                                          region{nullptr, address_of(got.data()), got.size(), 0});
   ranges_.add({&added.addresses, added.addresses.base, got.size()});
   stats_.held_bytes += got.size();
   stats_.peak_held_bytes = std::max(stats_.peak_held_bytes, stats_.held_bytes);
@@ -96,36 +99,35 @@ void host_pool::cover_device(guard& held) {
     if (at->needs_device) covered.splice(covered.end(), pending_, at);
   }
   const on_exit put_back([&] { pending_.splice(pending_.end(), covered); });
-  if (!driver_.has(PQ_CAP_DEVICE_EVENTS)) {
+  if (driver_.has(PQ_CAP_DEVICE_EVENTS)) {
+    for (block& each : covered) {
+      each.work.push_back(markers_.take_on(driver_.device()));
+      driver_.require(&table::event_record_device, each.work.back().event);
+    }
+  } else {
     unlocked(held, [&] {
       const relaxed_capture relaxed(driver_);
       driver_.require(&table::device_synchronize);
     });
   }
-  for (block& each : covered) {
-    if (driver_.has(PQ_CAP_DEVICE_EVENTS)) {
-      each.work.push_back(markers_.take_on(driver_.device()));
-      driver_.require(&table::event_record_device, each.work.back().event);
-    }
-    each.needs_device = false;
-  }
+  for (block& each : covered) each.needs_device = false;
 }
 
 bool host_pool::release_idle(guard& held) {
-  std::list<slab> idle;
+  std::list<segment> idle;
   std::uint64_t bytes = 0;
-  for (auto next = slabs_.begin(); next != slabs_.end();) {
+  for (auto next = segments_.begin(); next != segments_.end();) {
     const auto at = next++;
     range* last = ranges_.free_before(at->addresses.end());
     if (last == nullptr || last->size != at->addresses.size) continue;
     bytes += ranges_.remove(last).size;
-    idle.splice(idle.end(), slabs_, at);
+    idle.splice(idle.end(), segments_, at);
   }
   if (bytes == 0) return false;
   leaving_ += bytes;
   std::uint64_t stuck = 0;
   unlocked(held, [&] {
-    for (slab& each : idle) stuck += each.memory->release();
+    for (segment& each : idle) stuck += each.memory->release();
   });
   leaving_ -= bytes;
   stuck_ += stuck;
@@ -176,7 +178,7 @@ void host_pool::refuse(std::size_t bytes, const std::optional<error>& refusal) {
 
 void* host_pool::allocate(std::size_t bytes) {
   guard held = lock();
-  if (closed_) throw error(PQ_ERROR_INVALID_ARGUMENT, "this pool has been destroyed");
+  if (closed_) throw invalid("this pool has been destroyed");
   check_request_size(bytes);
   if (bytes == 0) return nullptr;
   if (bytes > limit_) refuse(bytes, std::nullopt);
@@ -249,7 +251,12 @@ bool host_pool::free(void* address, std::optional<pq_stream> stream) {
   if (address == nullptr) return false;
   guard held = lock();
   block& freed = find(address);
-  if (stream && !driver_.lost()) add_user(freed, *stream);
+  try {
+    if (stream && !driver_.lost()) add_user(freed, *stream);
+  } catch (const error& why) {
+    // No copy runs on a lost context, and a destructor would not try the free again.
+    if (why.status() != PQ_ERROR_CONTEXT_LOST) throw;
+  }
   range* addresses = freed.addresses;
   const std::size_t requested = addresses->size - addresses->padding;
   if (freed.captured) {
@@ -290,7 +297,7 @@ bool host_pool::wind_down(guard& held) {
   const auto deadline = patience_ends();
   // Unpinning waits for all of the device's work, however long that takes. So an entry with no
   // addresses stands for that work, and nothing is unpinned unless it finishes in time.
-  if (!slabs_.empty()) quietly([&] { pending_.push_back({nullptr, {}, true}); });
+  if (!segments_.empty()) quietly([&] { pending_.push_back({nullptr, {}, true}); });
   do {
     quietly([&] {
       cover_device(held);
@@ -299,7 +306,7 @@ bool host_pool::wind_down(guard& held) {
   } while (!driver_.lost() && outwait(held, deadline));
   if (pending_.empty()) quietly([&] { release_idle(held); });
   // What is left may still be in use by a copy or a graph.
-  for (slab& each : slabs_) each.memory->abandon();
+  for (segment& each : segments_) each.memory->abandon();
   return true;
 }
 

@@ -19,8 +19,8 @@
 
 namespace pagequilt::core {
 
-/// Pinned blocks, carved from slabs that each have no seam. The CPU writes them without regard to
-/// any stream, so a freed block is reused only once its work has finished.
+/// Pinned blocks, carved from segments, so that none has a seam. The CPU writes them without regard
+/// to any stream, so a freed block is reused only once its work has finished.
 class host_pool {
  public:
   host_pool(std::shared_ptr<opened_backend> backend, int device, std::uint64_t limit,
@@ -39,7 +39,7 @@ class host_pool {
  private:
   using guard = std::unique_lock<std::mutex>;
 
-  struct slab {
+  struct segment {
     std::unique_ptr<pinned_memory> memory;
     region addresses;
   };
@@ -61,7 +61,7 @@ class host_pool {
   /// Gives stream-less frees their event, or fences the device unlocked.
   void cover_device(guard& held);
   void grow(std::size_t size);
-  /// Unpins idle slabs, unlocked because that may wait for the device. False if there were none.
+  /// Unpins idle segments, unlocked because that may wait for the device. False if there were none.
   bool release_idle(guard& held);
   /// Unlocks for a moment, unless nothing is pending or the deadline has passed.
   bool outwait(guard& held, std::chrono::steady_clock::time_point deadline) const;
@@ -76,12 +76,12 @@ class host_pool {
   std::uint32_t patience_ms_;
   std::mutex mutex_;
   marker_store markers_;
-  std::list<slab> slabs_;
+  std::list<segment> segments_;
   range_heap ranges_;
   std::unordered_map<std::uintptr_t, block> live_;
   std::list<block> pending_;
   pq_pool_stats stats_;
-  /// Held by slabs that another thread is unpinning.
+  /// Held by segments that another thread is unpinning.
   std::uint64_t leaving_ = 0;
   /// Held for good, because the driver would not unpin it.
   std::uint64_t stuck_ = 0;

@@ -119,9 +119,13 @@ error unknown_option(const std::string& key) {
   return invalid("unknown option " + in_quotes(key) + "; the options are " + known);
 }
 
+std::string key_of(std::string_view item) {
+  return lower_case(trimmed(item.substr(0, item.find_first_of("=:"))));
+}
+
 void apply_one(config& to, std::string_view item) {
   const std::size_t sign = item.find_first_of("=:");
-  const std::string key = lower_case(trimmed(item.substr(0, sign)));
+  const std::string key = key_of(item);
   const auto* known = std::ranges::find(known_options, key, &option::name);
   const bool for_backend = key.find('.') != std::string::npos;
   const bool is_name = key == "backend" || key == "record";
@@ -173,6 +177,16 @@ void config::apply(std::string_view text) {
   for (const std::string_view item : split(text, ",;")) apply_one(*this, item);
   check_options(pool);
   check_options(staging);
+}
+
+void config::apply_to_staging(std::string_view text) {
+  for (const std::string_view item : split(text, ",;")) {
+    if (const std::string key = key_of(item); key != "segment_size" && key != "rungs") {
+      throw invalid("unknown option " + in_quotes(key) +
+                    " for pinned memory; its options are segment_size and rungs");
+    }
+  }
+  apply(text);
 }
 
 void check_options(const pq_staging_options& options) {

@@ -20,6 +20,8 @@ struct config {
 
   /// Applies "key=value,key=value". Throws on an unknown key or a bad value.
   void apply(std::string_view text);
+  /// The same for text that must hold only staging's keys, since any other would have no effect.
+  void apply_to_staging(std::string_view text);
 
   pq_pool_options pool;
   pq_staging_options staging;

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "support/arithmetic.hpp"
+#include "support/invalid.hpp"
 
 namespace pagequilt::core {
 namespace {
@@ -67,9 +68,7 @@ std::optional<double> read_number(std::string_view text) {
 }
 
 std::uint64_t read_size(std::string_view text) {
-  const auto bad = [&](const char* why) {
-    return error(PQ_ERROR_INVALID_ARGUMENT, in_quotes(text) + why);
-  };
+  const auto bad = [&](const char* why) { return invalid(in_quotes(text) + why); };
   const std::string lower = lower_case(trimmed(text));
   const std::string_view digits =
       std::string_view(lower).substr(0, lower.find_first_not_of("0123456789."));

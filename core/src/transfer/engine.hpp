@@ -20,8 +20,8 @@ namespace pagequilt::core {
 /// Moves pageable memory and files through a pinned ring. One thread copies into pinned memory at
 /// a fraction of the link's speed, so several do it side by side.
 ///
-/// It waits on the host for the caller's stream, and returns with every copy done. No copy of its
-/// own ever queues behind the caller's work, so it can always be cancelled.
+/// A transfer through the ring waits on the host for the caller's stream, and returns with every
+/// copy done. None of those queues behind the caller's work, so it can always be cancelled.
 class transfer_engine {
  public:
   transfer_engine(std::shared_ptr<opened_backend> backend, int device,

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "pool/bad_requests.hpp"
+#include "support/invalid.hpp"
 #include "support/text.hpp"
 
 namespace pagequilt::core {
@@ -17,7 +18,7 @@ transfer_job::transfer_job(std::span<const pq_file_range> ranges, progress_repor
       cancellations_before_(cancellations) {
   for (const pq_file_range& each : ranges) {
     if (each.bytes != 0 && each.destination == nullptr) {
-      throw error(PQ_ERROR_INVALID_ARGUMENT, "a transfer's address on the device is null");
+      throw invalid("a transfer's address on the device is null");
     }
     check_request_size(each.bytes);
     check_request_size(total_ += each.bytes);

@@ -113,6 +113,24 @@ TEST_P(pinned_pool, refuses_bad_input_and_outlasts_its_destruction) {
   EXPECT_EQ(pq_host_free_unused(handle, kept), PQ_SUCCESS);
 }
 
+TEST_P(pinned_pool, names_the_remedy_for_a_block_larger_than_its_only_rung_allows) {
+  const host_pool from(gpu(), PQ_NO_LIMIT, staging_options("rungs=segmented,segment_size=1MiB"));
+  EXPECT_THAT(failure_of([&] { host_buffer(from, 4 * mib); }).what(),
+              HasSubstr("It could not pin a block larger than a segment: allow"));
+  EXPECT_THAT(failure_of([&] { staging_options("limit=1MiB"); }).what(),
+              HasSubstr("unknown option 'limit' for pinned memory"));
+}
+
+TEST(a_pinned_free, succeeds_when_it_finds_the_context_lost) {
+  pq_backend_table faulted = backend("host").table();
+  faulted.event_record = [](pq_driver*, int, pq_event, pq_stream) {
+    return pq_result{PQ_ERROR_CONTEXT_LOST, 700, "event_record"};
+  };
+  const host_pool from{device(backend(faulted))};
+  EXPECT_EQ(pq_host_free(from.get(), from.allocate(kib), nullptr), PQ_SUCCESS);
+  EXPECT_EQ(from.stats().live_bytes, 0U);
+}
+
 TEST_P(pinned_pool, never_lets_blocks_overlap_or_cross_a_seam) {
   const stream queue(gpu());
   const buffer target(pool(gpu()), 6 * mib, queue.get());

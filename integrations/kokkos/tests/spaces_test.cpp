@@ -199,6 +199,7 @@ TEST(running_out, throws_as_kokkos_does_with_the_report) {
               ::testing::ThrowsMessage<expected>(
                   ::testing::AllOf(HasSubstr("too large"), HasSubstr("(device_full)"))));
   EXPECT_THROW(device_space().allocate(SIZE_MAX / 2), expected);
+  EXPECT_THROW(pinned_space().allocate(std::size_t{1} << 46), expected);
   EXPECT_EQ(on_device("fits", 10).size(), 10U);
 }
 

@@ -31,8 +31,10 @@ class PQ_EXPORT registry {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (const auto found = pools_.find(index); found != pools_.end()) return found->second;
     // GPU-aware MPI may need legacy IPC, which pages lack.
+    const pool_options as_given;
+    const bool needs_pages = as_given.guard_pages != 0 || as_given.exportable != 0;
     const char* configured = std::getenv("PAGEQUILT_CONF");
-    const pool_options options(std::string("mode=plain,") +
+    const pool_options options(std::string(needs_pages ? "" : "mode=plain,") +
                                (configured != nullptr ? configured : ""));
     return pools_.try_emplace(index, device(backend_, index), options).first->second;
   }

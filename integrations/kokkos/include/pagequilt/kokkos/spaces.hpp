@@ -112,7 +112,14 @@ class pinned_space : public detail::space_base<pinned_space, detail::native_pinn
   friend space_base;
 
   static void* take(int /*index*/, std::size_t bytes) {
-    return detail::take_from(pinned_pool(), bytes);
+    const host_pool& from = pinned_pool();
+    try {
+      return detail::take_from(from, bytes);
+    } catch (const error& why) {
+      // The pool calls a size beyond the machine's RAM invalid.
+      if (why.status() != PQ_ERROR_INVALID_ARGUMENT) throw;
+      throw error(PQ_ERROR_OUT_OF_MEMORY, why.what());
+    }
   }
   static void give(void* block) {
     // The pool follows only the default device's work.
