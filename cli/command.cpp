@@ -3,17 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
 
 namespace pagequilt::cli {
 namespace {
-
-std::string default_backend() {
-  std::array<char, PATH_MAX> name{};
-  check(pq_backend_default_name(name.data(), name.size()));
-  return name.data();
-}
 
 backend open_backend(const std::string& name, const std::string& settings,
                      std::string& fallback_reason) {
@@ -38,7 +30,7 @@ std::string summary_line(const std::string& label, const std::string& text) {
 }
 
 backend_choice choose_backend(const common_flags& flags, outcome& result) {
-  const std::string name = flags.backend ? *flags.backend : default_backend();
+  const std::string name = flags.backend ? *flags.backend : backend::default_name();
   result.fields["backend"] = name;
   if (flags.profile) result.fields["profile"] = *flags.profile;
   return {name, flags.profile ? list_option("profile", *flags.profile) : ""};

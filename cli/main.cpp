@@ -6,13 +6,13 @@
 #include <span>
 #include <string_view>
 
+#include "bad_input.hpp"
 #include "command.hpp"
 #include "conform/conform_command.hpp"
 #include "doctor/doctor_command.hpp"
 #include "replay/replay_command.hpp"
 #include "runner/forms/wording.hpp"
 #include "stage/stage_command.hpp"
-#include "trace/bad_input.hpp"
 
 namespace pagequilt::cli {
 namespace {

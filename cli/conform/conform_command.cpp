@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "bad_input.hpp"
 #include "conform/planning.hpp"
 #include "progress.hpp"
 #include "runner/baseline.hpp"
@@ -12,7 +13,6 @@
 #include "runner/forms/wording.hpp"
 #include "runner/session.hpp"
 #include "runner/suite.hpp"
-#include "trace/bad_input.hpp"
 
 namespace pagequilt::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 #include <sstream>
 
-#include "trace/bad_input.hpp"
+#include "bad_input.hpp"
 
 namespace pagequilt::cli {
 namespace {

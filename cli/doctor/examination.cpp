@@ -18,9 +18,10 @@ void require(bool holds, const std::string& otherwise) {
 /// The doctor's own trials take no notice of PAGEQUILT_CONF's options for pools.
 pool trial_pool(const device& on, const std::string& options) {
   return pool(
-      on, pool_options("mode=auto,limit=none,patience_ms=100,rdma=off,exportable=off,poison=off,"
-                       "guard_pages=off,passthrough=off,leaks=off," +
-                       options));
+      on,
+      pool_options("mode=auto,limit=none,patience_ms=100,rdma=off,exportable=off,poison=off,"
+                   "guard_pages=off,passthrough=off,leaks=off,record=off,page_size=auto,moves=on," +
+                   options));
 }
 
 void send_word(const device& on, void* through) {
@@ -109,7 +110,7 @@ std::optional<error> failure_of(Action action) {
 service try_pool(const device& on) {
   service result;
   const auto failure = failure_of([&] {
-    const pool from(on);
+    const pool from(on, pool_options("record=off"));
     use_block(on, from);
     result = {from.mode() == PQ_MODE_PAGED ? "paged" : "plain", from.mode_reason()};
   });

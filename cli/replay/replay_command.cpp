@@ -140,7 +140,9 @@ void run_replay(const common_flags& common, const replay_flags& flags, outcome& 
     result.fields["oom"] = describe(why, line);
     result.fail(exit_status::failed, fmt::format("{}: {}", where, why.what()));
   } catch (const corruption& why) {
-    result.fail(exit_status::failed, fmt::format("verification failed: {}", why.what()));
+    const char* aside =
+        source->facts().unit == "line" ? "" : " (lines count the snapshot's events)";
+    result.fail(exit_status::failed, fmt::format("verification failed: {}{}", why.what(), aside));
   }
   report(replay, options, source->facts(), flags.verify && result.status == exit_status::success,
          result);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "bad_input.hpp"
 #include "stage/round_trip.hpp"
 
 namespace pagequilt::cli {
@@ -14,7 +15,7 @@ staging_options read_options(const stage_flags& flags) {
   if (flags.allow) options.rungs |= staging_options(list_option("rungs", *flags.allow)).rungs;
   if (!flags.min) return options;
   options.min_bytes = parse_size(*flags.min);
-  if (options.min_bytes == 0) throw error(PQ_ERROR_INVALID_ARGUMENT, "--min must be more than 0");
+  if (options.min_bytes == 0) throw bad_input("--min must be more than 0");
   return options;
 }
 

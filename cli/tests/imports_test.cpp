@@ -150,6 +150,13 @@ TEST(rmm_logs, replay_without_failures_empty_blocks_and_earlier_frees) {
   EXPECT_TRUE(result["recorded_peak_held_bytes"].is_null());
 }
 
+TEST(rmm_logs, replay_as_rmm_wrote_them) {
+  const auto result = replay_file(PAGEQUILT_SNAPSHOTS "/rmm_log.csv").json();
+  EXPECT_EQ(result["allocations"], 4);
+  EXPECT_EQ(result["peak_live_bytes"], 69 << 20);
+  EXPECT_EQ(result["streams"], 3);
+}
+
 TEST(rmm_logs, that_stop_before_the_stream_are_refused) {
   EXPECT_THAT(
       replay_text("Thread,Time,Action,Pointer,Size,Stream\n7,t,allocate,0x10,8,", "").errors,

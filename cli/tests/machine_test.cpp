@@ -46,6 +46,13 @@ TEST(doctor_command, does_not_blame_a_feature_for_a_lack_of_memory) {
   EXPECT_THAT(done.output, ::testing::Not(HasSubstr("vmm_broken")));
 }
 
+TEST(doctor_command, records_no_trace) {
+  const finished done =
+      run("doctor --backend host --timeout 60 --json", "PAGEQUILT_CONF=record=/no/such/folder/a");
+  EXPECT_EQ(done.status, 0);
+  EXPECT_EQ(done.json()["devices"][0]["features"]["vmm"]["works"], true);
+}
+
 TEST(doctor_command, says_why_each_gpu_backend_failed) {
   const std::string no_gpu = "CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1";
   const finished done = run("doctor --json", no_gpu);

@@ -40,6 +40,7 @@ TEST(trace, gives_the_same_operations_however_it_was_saved) {
       clean,
       "\xEF\xBB\xBF" + clean,
       utf16(clean),
+      "# columns: op, id, bytes, stream\n" + clean,
       "My job, run 3\n\nsep=,\n" + clean + "\n,,,\n# the end\n",
       "op,id,bytes,stream\r\nalloc,7,1048576,0\r\n\r\nalloc,8,5,3\r\nfree,7,1048576,3",
       "op,id,bytes,stream\ralloc,7,1048576,0\ralloc,8,5,3\rfree,7,,3\r",

@@ -66,6 +66,7 @@ void csv_trace::find_header() {
   while (true) {
     advising_on_snapshots(read_line);
     read_comment();
+    if (line_.starts_with('#')) continue;
     for (const char delimiter : {',', ';', '\t', '|'}) {
       delimiter_ = delimiter;
       if (!split_row(line_, delimiter, fields_)) continue;

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/bad_input.hpp"
+#include "bad_input.hpp"
 
 namespace pagequilt::cli {
 

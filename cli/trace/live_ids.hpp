@@ -1,10 +1,17 @@
 #pragma once
 
+#include <random>
 #include <unordered_map>
 
 #include "trace/trace.hpp"
 
 namespace pagequilt::cli {
+
+/// Seeded, so that no file's ids can all fall into one bucket.
+struct id_hash {
+  std::size_t operator()(std::uint64_t id) const noexcept { return (id ^ id >> 32) * multiplier; }
+  std::uint64_t multiplier = std::random_device()() * 0x9E3779B97F4A7C15ULL | 1;
+};
 
 /// Gives a file's blocks their slots, and its streams their numbers. Keeps only the live ids.
 class live_ids {
@@ -45,7 +52,7 @@ class live_ids {
   [[nodiscard]] bool unused() const { return streams_.empty(); }
 
  private:
-  std::unordered_map<std::uint64_t, block> live_;
+  std::unordered_map<std::uint64_t, block, id_hash> live_;
   std::vector<std::size_t> spare_slots_;
   std::unordered_map<std::uint64_t, std::uint32_t> streams_;
 };

@@ -38,7 +38,7 @@ class device_history {
   /// there at the end.
   [[nodiscard]] std::vector<snapshot_block> earlier_blocks() const {
     std::vector<snapshot_block> earlier;
-    std::unordered_set<std::uint64_t> seen;
+    std::unordered_set<std::uint64_t, id_hash> seen;
     for (const value each : events_) {
       const std::string_view action = action_of(each);
       if (action != "alloc" && action != freeing_) continue;

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/bad_input.hpp"
+#include "bad_input.hpp"
 
 namespace pagequilt::cli {
 
