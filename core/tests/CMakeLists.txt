@@ -20,6 +20,12 @@ pagequilt_add_test(core_tests ON_EVERY_BACKEND
 target_compile_definitions(core_tests PRIVATE PAGEQUILT_TEST_CHILD="$<TARGET_FILE:test_child>")
 add_dependencies(core_tests test_child)
 
+# It replaces operator new, as the sanitizers do.
+if(NOT PAGEQUILT_SANITIZE)
+  pagequilt_add_test(host_memory_tests SOURCES failing_host_memory_test.cpp
+    LIBRARIES pagequilt::pagequilt pagequilt_test_support)
+endif()
+
 pagequilt_add_test(internal_tests SOURCES host_limits_test.cpp range_heap_test.cpp
   LIBRARIES pagequilt_internals)
 

@@ -81,6 +81,20 @@ TEST_P(streams, unlimited_slack_records_at_a_free_only_once_memory_is_tight) {
   EXPECT_GT(from.stats().stream_waits, waits);
 }
 
+TEST(unlimited_slack, lets_streams_wait_on_a_device_that_others_have_nearly_filled) {
+  const device shared(backend("host", "host.memory=1GiB"));
+  const buffer of_others(pool(shared), 700 * mib, nullptr);
+  const pool from(shared, pool_options("slack=unlimited,patience_ms=20"));
+  const stream a(shared);
+  const stream b(shared);
+  const attachment attach_a(from, a.get());
+  const attachment attach_b(from, b.get());
+  const stall held(a);
+  buffer(from, 256 * mib, a.get()).reset();
+  buffer(from, 256 * mib, b.get()).reset();
+  EXPECT_EQ(from.stats().stream_waits, 1U);
+}
+
 TEST_P(streams, with_waits_off_a_pending_free_is_not_taken) {
   const pool from = make_pool("limit=64MiB,stream_waits=off");
   const stream a(gpu());

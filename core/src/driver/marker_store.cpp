@@ -1,5 +1,7 @@
 #include "driver/marker_store.hpp"
 
+#include "support/on_exit.hpp"
+
 namespace pagequilt::core {
 
 marker_store::~marker_store() {
@@ -16,8 +18,11 @@ marker marker_store::take_on(int device) {
   auto& spare = spare_[device];
   marker taken{device, nullptr};
   if (spare.empty()) {
-    check(driver_.call_on(device, &table::event_create, &taken.event));
     all_.push_back(taken);
+    on_exit undo([&] { all_.pop_back(); });
+    check(driver_.call_on(device, &table::event_create, &all_.back().event));
+    undo.dismiss();
+    taken = all_.back();
   } else {
     taken.event = spare.back();
     spare.pop_back();

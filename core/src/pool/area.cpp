@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "support/arithmetic.hpp"
 #include "support/invariant.hpp"
@@ -95,9 +96,19 @@ void area::change_fixes(const span& addresses, bool add) {
   });
 }
 
+void area::reserve_region(std::size_t slotted_bytes) {
+  ranges_.reserve_for_change();
+  if (!spare_region_) {
+    const auto shift = static_cast<unsigned>(std::countr_zero(slot_bytes_));
+    spare_region_ = regions_.extract(regions_.emplace(0, region{this, 0, 0, shift}).first);
+  }
+  spare_region_.mapped().slots.reserve(round_up(slotted_bytes, slot_bytes_) / slot_bytes_);
+}
+
 range* area::add_region(std::uintptr_t base, std::size_t size) {
-  const auto shift = static_cast<unsigned>(std::countr_zero(slot_bytes_));
-  region& added = regions_.emplace(base, region{this, base, size, shift}).first->second;
+  spare_region_.key() = spare_region_.mapped().base = base;
+  spare_region_.mapped().size = size;
+  region& added = regions_.insert(std::exchange(spare_region_, {})).position->second;
   return ranges_.add({&added, base, size});
 }
 

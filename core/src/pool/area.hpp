@@ -115,6 +115,9 @@ class area {
   /// A slot has gained its first used byte or fix, or lost its last.
   virtual void on_slot_changed(slot& /*changed*/) {}
 
+  /// Call before asking the driver for addresses. The next add_region then cannot fail, nor can
+  /// giving it slots for up to `slotted_bytes`.
+  void reserve_region(std::size_t slotted_bytes);
   range* add_region(std::uintptr_t base, std::size_t size);
   /// The region must be wholly free.
   void remove_region(const region& gone);
@@ -129,6 +132,7 @@ class area {
 
  private:
   std::size_t slot_bytes_;
+  decltype(regions_)::node_type spare_region_;
 };
 
 }  // namespace pagequilt::core

@@ -24,12 +24,12 @@ std::uintptr_t block_cache::refill_and_allocate(const span& borrowed, std::size_
   return allocate_in(ranges_.add_as_top(borrowed), bytes, alignment);
 }
 
-std::optional<cached_block> block_cache::evict(std::uintptr_t address) {
-  if (!owns(address)) return std::nullopt;
-  range* block = live_.remove(address);
+std::size_t block_cache::evict(range* block) {
+  live_.remove(block->address);
   const std::size_t requested = block->size - block->padding;
   live_bytes_ -= requested;
-  return cached_block{ranges_.remove(block), requested};
+  ranges_.remove(block);
+  return requested;
 }
 
 std::vector<std::uintptr_t> block_cache::live_addresses() const {
@@ -37,12 +37,6 @@ std::vector<std::uintptr_t> block_cache::live_addresses() const {
   addresses.reserve(live_.size());
   live_.for_each([&](const range* block) { addresses.push_back(block->address); });
   return addresses;
-}
-
-std::optional<span> block_cache::surrender(std::size_t size) {
-  range* found = ranges_.first_fit(size);
-  if (found == nullptr) return std::nullopt;
-  return ranges_.remove(found);
 }
 
 void block_cache::validate() const {

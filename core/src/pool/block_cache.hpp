@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -11,12 +10,6 @@
 #include "support/arithmetic.hpp"
 
 namespace pagequilt::core {
-
-/// A block and the bytes that were asked for.
-struct cached_block {
-  span addresses;
-  std::size_t requested;
-};
 
 /// Carves blocks from spans that one stream has borrowed. All of its free addresses are backed,
 /// and safe for that stream, so it needs neither pages nor events. Not thread-safe.
@@ -33,6 +26,11 @@ class block_cache {
     return hand_out(ranges_.take(from, size), bytes);
   }
   std::uintptr_t allocate(std::size_t bytes, std::size_t alignment);
+  /// After this, one refill, add, evict or surrender cannot fail.
+  void reserve_for_change() {
+    live_.reserve_one();
+    ranges_.reserve_for_change();
+  }
   /// Adds a span that has room for the block, and allocates it.
   std::uintptr_t refill_and_allocate(const span& borrowed, std::size_t bytes,
                                      std::size_t alignment);
@@ -50,12 +48,14 @@ class block_cache {
     return true;
   }
 
-  [[nodiscard]] bool owns(std::uintptr_t address) const { return live_.find(address) != nullptr; }
-  /// Gives up a live block together with its addresses.
-  std::optional<cached_block> evict(std::uintptr_t address);
+  /// The live block that starts there, or null.
+  [[nodiscard]] range* find(std::uintptr_t address) const { return live_.find(address); }
+  /// Gives up a live block together with its addresses. Returns the bytes that were asked for.
+  std::size_t evict(range* block);
   [[nodiscard]] std::vector<std::uintptr_t> live_addresses() const;
-  /// Gives up a free range of at least `size`, if there is one.
-  std::optional<span> surrender(std::size_t size);
+  /// A free range of at least `size`, or null.
+  [[nodiscard]] range* find_free(std::size_t size) const { return ranges_.first_fit(size); }
+  void surrender(range* unused) { ranges_.remove(unused); }
 
   /// Whether a block was freed since the last call.
   bool take_freed() { return std::exchange(freed_, false); }

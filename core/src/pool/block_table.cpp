@@ -17,6 +17,8 @@ constexpr std::size_t smallest_page = 2 * mib;
 }  // namespace
 
 borrower& block_table::new_borrower() {
+  // Room for all of them, so that giving one back cannot fail.
+  if (spare_.capacity() <= store_.size()) spare_.reserve(2 * store_.size() + 1);
   if (spare_.empty()) spare_.push_back(&store_.emplace_back());
   borrowers_.push_back(spare_.back());
   spare_.pop_back();
@@ -74,17 +76,20 @@ void* block_table::add_block(const holding& addresses, std::size_t requested) {
   return to_pointer(addresses.address);
 }
 
-void* block_table::refill(borrower& to, const span& addresses, std::size_t bytes,
+void* block_table::refill(borrower& to, holding& addresses, std::size_t bytes,
                           std::size_t alignment) {
-  set_borrower(addresses, &to);
   const std::lock_guard lock(to.lock);
+  prepare_move(addresses, to);
+  area::lend_out(addresses);
+  set_borrower(addresses, &to);
   to.note_change();
   return to_pointer(to.cache.refill_and_allocate(addresses, bytes, alignment));
 }
 
 void block_table::lend(borrower& to, const span& addresses) {
-  set_borrower(addresses, &to);
   const std::lock_guard lock(to.lock);
+  prepare_move(addresses, to);
+  set_borrower(addresses, &to);
   to.cache.add(addresses);
 }
 
@@ -98,17 +103,21 @@ block& block_table::find(void* address) {
 }
 
 block& block_table::evict_locked(borrower& from, std::uintptr_t address) {
-  reserve_block();
-  const auto evicted = from.cache.evict(address);
-  if (!evicted) throw not_a_block(to_pointer(address));
-  from.counted_live -= evicted->requested;
-  from.cache.take_high_water();
+  range* cached = from.cache.find(address);
+  if (cached == nullptr) throw not_a_block(to_pointer(address));
+  const span addresses = *cached;
   // The stream may still be using these addresses through a block that it freed earlier.
-  area::depend(evicted->addresses, stream_order::publish(from.last_free));
-  set_borrower(evicted->addresses, nullptr);
-  block& taken = new_block({evicted->addresses}, evicted->requested);
+  area::depend(addresses, stream_order::publish(from.last_free));
+  std::vector<pq_graph_pool> graphs(from.graph != 0 ? 1 : 0, from.graph);
+  reserve_block();
+  prepare_move(addresses, from);
+
+  block& taken = new_block({addresses}, from.cache.evict(cached));
   taken.home = from.graph;
-  if (from.graph != 0) taken.graphs.push_back(from.graph);
+  taken.graphs = std::move(graphs);
+  from.counted_live -= taken.requested;
+  from.cache.take_high_water();
+  set_borrower(addresses, nullptr);
   return taken;
 }
 
@@ -153,11 +162,14 @@ void block_table::settle_all() {
 
 void block_table::surrender_locked(borrower& from, std::size_t least,
                                    const std::vector<dependency>& after) {
-  while (const auto addresses = from.cache.surrender(least)) {
-    area::depend(*addresses, stream_order::publish(from.last_free));
-    for (const dependency& each : after) area::depend(*addresses, each);
-    set_borrower(*addresses, nullptr);
-    area::give({*addresses});
+  while (range* unused = from.cache.find_free(least)) {
+    const span addresses = *unused;
+    area::depend(addresses, stream_order::publish(from.last_free));
+    for (const dependency& each : after) area::depend(addresses, each);
+    prepare_move(addresses, from);
+    area::give({addresses});
+    from.cache.surrender(unused);
+    set_borrower(addresses, nullptr);
   }
 }
 
@@ -179,10 +191,19 @@ borrower* block_table::borrower_of(std::uintptr_t address) const {
   return after != loans_.begin() ? std::prev(after)->second : nullptr;
 }
 
-void block_table::set_borrower(const span& addresses, borrower* to) {
+void block_table::prepare_move(const span& addresses, borrower& cached) {
+  cached.cache.reserve_for_change();
+  // An entry that repeats the one before it changes nothing.
+  for (const std::uintptr_t bound : {addresses.address, addresses.end()}) {
+    loans_.try_emplace(bound, borrower_of(bound));
+  }
+}
+
+void block_table::set_borrower(const span& addresses, borrower* to) noexcept {
   const borrower* before = borrower_of(addresses.address - 1);
-  const auto end = loans_.emplace(addresses.end(), borrower_of(addresses.end())).first;
-  const auto start = loans_.insert_or_assign(addresses.address, to).first;
+  const auto start = loans_.find(addresses.address);
+  const auto end = loans_.find(addresses.end());
+  start->second = to;
   loans_.erase(std::next(start), end);
   if (end->second == to) loans_.erase(end);
   if (before == to) loans_.erase(start);

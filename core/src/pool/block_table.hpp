@@ -41,7 +41,8 @@ struct block {
 };
 
 /// Knows every live block, whether in a cache or not, and moves addresses between the caches and
-/// the areas. A span always returns to its area with the dependencies that it has gathered.
+/// the areas. A span always returns to its area with the dependencies that it has gathered. Each
+/// move first does all that can throw, so no address ends up with two owners or none.
 class block_table {
  public:
   borrower& new_borrower();
@@ -53,7 +54,7 @@ class block_table {
 
   void* add_block(const holding& addresses, std::size_t requested);
   /// Lends a span to a cache, and allocates the block that it was claimed for.
-  void* refill(borrower& to, const span& addresses, std::size_t bytes, std::size_t alignment);
+  void* refill(borrower& to, holding& addresses, std::size_t bytes, std::size_t alignment);
   void lend(borrower& to, const span& addresses);
   /// Null unless a block outside the caches starts there.
   [[nodiscard]] block* find_outside_caches(void* address) const {
@@ -99,8 +100,10 @@ class block_table {
   block& evict_locked(borrower& from, std::uintptr_t address);
   void surrender_locked(borrower& from, std::size_t least,
                         const std::vector<dependency>& after = {});
-  /// Records who has borrowed the addresses; null for nobody.
-  void set_borrower(const span& addresses, borrower* to);
+  /// Makes it safe to move the addresses into or out of the cache, which must be locked.
+  void prepare_move(const span& addresses, borrower& cached);
+  /// Records who has borrowed the prepared addresses; null for nobody.
+  void set_borrower(const span& addresses, borrower* to) noexcept;
   [[nodiscard]] borrower* borrower_of(std::uintptr_t address) const;
 
   address_index<block> blocks_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "support/arithmetic.hpp"
+#include "support/on_exit.hpp"
 
 namespace pagequilt::core {
 namespace {
@@ -87,11 +88,22 @@ void device_memory::note_refusal(demand& asked, std::size_t which) {
       full ? refused->level - 1 : context_.held;
 }
 
+void device_memory::check_room(std::uint64_t new_bytes) {
+  const std::uint64_t level = context_.held + new_bytes;
+  if (level < next_room_check_) return;
+  next_room_check_ = level + level / 8;
+  squeezed_ = room().value_or(UINT64_MAX) < new_bytes + level;
+}
+
 std::optional<holding> device_memory::claim(demand& asked, std::size_t which,
                                             const placement& where, const resort& allowed) {
+  if (where.new_bytes != 0 && grows_freely()) check_room(where.new_bytes);
+  // Pages stay also if a stream's wait then fails.
+  const on_exit note_peak([&] {
+    peak_held_ = std::max(peak_held_, context_.held);
+    high_water_ = std::max(high_water_, context_.held);
+  });
   auto claimed = areas_[which].claim(where, asked.wanted, allowed);
-  peak_held_ = std::max(peak_held_, context_.held);
-  high_water_ = std::max(high_water_, context_.held);
   if (!claimed) {
     if (where.new_bytes != 0) asked.tried |= PQ_TRIED_NEW_MEMORY;
     note_refusal(asked, which);

@@ -96,6 +96,8 @@ class device_memory {
   [[nodiscard]] bool may_overcommit() const;
   /// The first of the pair of areas that gets new memory.
   [[nodiscard]] std::size_t growing_pair() const;
+  /// Asks now and then whether the device, which others may share, would let the pool double.
+  void check_room(std::uint64_t new_bytes);
   void note_refusal(demand& asked, std::size_t which);
   std::optional<holding> try_resort(demand& asked, std::size_t which, const resort& allowed);
   /// Tries the idle memory of the other pair's area for this size of block, where it lies.
@@ -123,8 +125,9 @@ class device_memory {
   area_set areas_;
   /// Requests in a row that VMM failed and a plain allocation served.
   int vmm_failures_ = 0;
-  /// Some request has come to the last resort.
+  /// Some request has come to the last resort, or the device has had too little room.
   bool squeezed_ = false;
+  std::uint64_t next_room_check_ = 0;
   std::function<void(sweep)> sweep_caches_;
   std::uint64_t peak_held_ = 0;
   /// Like peak_held_, but restarts at a trim and not at the caller's reset.

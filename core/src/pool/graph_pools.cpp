@@ -47,11 +47,11 @@ template <class Matches>
 void graph_pools::close_captures(Matches matches) {
   const std::size_t closed = captures_.remove_if([&](const capture& each) {
     if (!matches(each)) return false;
-    for (const auto& [stream, cache] : each.caches) {
-      // From now on ordinary work may use these blocks, which a free into the cache would ignore.
-      blocks_.evict_all(*cache);
-      find(each.graph).caches.push_back(cache);
-    }
+    // From now on ordinary work may use these blocks, which a free into the cache would ignore.
+    for (const auto& [stream, cache] : each.caches) blocks_.evict_all(*cache);
+    auto& idle = find(each.graph).caches;
+    idle.reserve(idle.size() + each.caches.size());
+    for (const auto& [stream, cache] : each.caches) idle.push_back(cache);
     return true;
   });
   if (closed != 0 && captures_.empty()) {
@@ -106,8 +106,8 @@ void graph_pools::end_capture(pq_stream origin) {
 pq_graph_pool graph_pools::adopt(std::uint64_t capture_id) {
   for (auto& [graph, each] : pools_) {
     if (each.unannounced != capture_id) continue;
-    each.unannounced.reset();
     close_captures([adopted = graph](const capture& open) { return open.graph == adopted; });
+    each.unannounced.reset();
     return graph;
   }
   // A capture that never used the pool has an empty graph pool.
@@ -126,8 +126,9 @@ graph_pools::capture& graph_pools::find_capture(std::uint64_t id) {
     return each;
   }
   const pq_graph_pool graph = create();
+  capture& added = add_capture({graph, {}, id});
   find(graph).unannounced = id;
-  return add_capture({graph, {}, id});
+  return added;
 }
 
 borrower& graph_pools::idle_cache(pq_graph_pool graph) {

@@ -36,6 +36,7 @@ std::optional<placement> paged_area::plan(const request& wanted, const resort& a
 }
 
 bool paged_area::reserve(const request& wanted) {
+  reserve_region(0);
   const std::uint64_t needed = round_up(wanted.size, slot_bytes());
   const std::size_t alignment = std::max(wanted.alignment, slot_bytes());
   // A driver that ignores the alignment still leaves room for it.

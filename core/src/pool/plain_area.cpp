@@ -37,6 +37,7 @@ std::optional<placement> plain_area::plan(const request& wanted, const resort& a
 }
 
 range* plain_area::add_segment(std::uintptr_t base, std::size_t bytes) {
+  reserve_region(bytes);
   range* whole = add_region(base, bytes);
   whole->origin->slots.resize(round_up(bytes, slot_bytes()) / slot_bytes());
   held_ += bytes;
@@ -49,6 +50,7 @@ bool plain_area::back(placement& where, const request& wanted, const resort& all
       std::min(round_down(held_ / 8, segment_step), largest_shared_segment);
   std::uint64_t bytes = where.new_bytes;
   if (bytes <= shared / 4 && shared <= allowed.growth) bytes = shared;
+  reserve_region(bytes);
 
   const relaxed_capture relaxed(context_.calls);
   // A paged pool may have been opened to peers before it fell back to this area.

@@ -45,7 +45,6 @@ void* pool::try_allocate(demand& asked, std::size_t bytes, pq_stream stream) {
       memory_.obtain(asked, std::max(blocks_.high_water(), blocks_.live_bytes() + bytes));
   if (!addresses) return nullptr;
   on_exit give_back([&] { area::give(*addresses); });
-  if (cached) area::lend_out(*addresses);
   void* made = cached        ? blocks_.refill(on, *addresses, bytes, alignment)
                : debugging() ? add_debug_block(*addresses, bytes, on, stream)
                              : blocks_.add_block(*addresses, bytes);

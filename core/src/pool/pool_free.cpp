@@ -29,7 +29,7 @@ void pool::depend_on_queue(borrower& on, bool record, std::vector<dependency>& i
 bool pool::free_into_cache(borrower& cached, void* address) {
   if (&cached == &streams_.stream_less()) return false;
   std::unique_lock lock(cached.lock);
-  if (!cached.cache.owns(address_of(address))) return false;
+  if (cached.cache.find(address_of(address)) == nullptr) return false;
   cached.note_change();
   const bool record = cached.line != nullptr &&
                       (cached.line->type == timeline::kind::unattached || order_.capture_open());

@@ -21,8 +21,8 @@ void range_heap::grow() {
   std::for_each(chunk.rbegin(), chunk.rend(), [&](range& node) { recycle(&node); });
 }
 
-void range_heap::reserve_for_edges() {
-  reserve(4);
+void range_heap::reserve_for_change() {
+  reserve(6);
   starts_.reserve_one();
   ends_.reserve_one();
 }
@@ -36,7 +36,7 @@ range* range_heap::new_edge(address_index<range>& index, region* origin,
 }
 
 range* range_heap::add(const span& addresses) {
-  reserve_for_edges();
+  reserve_for_change();
   // An edge that the new span touches dissolves; where it touches none, it gets its own.
   const auto dissolve = [&](address_index<range>& index, std::uintptr_t address,
                             range* range::* inner) {
@@ -66,7 +66,7 @@ range* range_heap::add_as_top(const span& addresses) {
 }
 
 span range_heap::remove(range* node) {
-  reserve_for_edges();
+  if (node->before->size != 0 || node->after->size != 0) reserve_for_change();
   if (node->is_free()) bins_.remove(node);
   const span gone = *node;
   if (node->before->size == 0) {

@@ -23,7 +23,7 @@ class range_heap {
   /// The same, and a free range that ends where they do is from now on used last. A heap that
   /// grows at one end then places a repeated workload exactly as it did the first time.
   range* add_as_top(const span& addresses);
-  /// Takes a range, free or not, out of the heap.
+  /// Takes a range, free or not, out of the heap. Cannot fail for one that is a whole run.
   span remove(range* node);
 
   /// A free range of at least `size`, or null.
@@ -65,6 +65,9 @@ class range_heap {
     return node;
   }
 
+  /// After this, one add or remove and then one take cannot fail.
+  void reserve_for_change();
+
   /// Free and taken.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] std::size_t largest_free() const noexcept;
@@ -78,7 +81,6 @@ class range_heap {
       grow();
     }
   }
-  void reserve_for_edges();
   void grow();
 
   range* new_node() noexcept {

@@ -20,6 +20,7 @@ std::optional<placement> passthrough_area::plan(const request& wanted, const res
 bool passthrough_area::back(placement& where, const request& wanted, const resort& /*allowed*/) {
   const relaxed_capture relaxed(context_.calls);
   const std::size_t bytes = wanted.exact_size + wanted.alignment - range_unit;
+  reserve_region(where.new_bytes);
   void* base = nullptr;
   if (refused(context_.supply.allocate(context_.held, bytes, &base), where.new_bytes)) return false;
   where.in = add_segment(address_of(base), where.new_bytes);
@@ -39,6 +40,7 @@ std::optional<placement> guarded_area::plan(const request& wanted, const resort&
 bool guarded_area::back(placement& where, const request& wanted, const resort& /*allowed*/) {
   const relaxed_capture relaxed(context_.calls);
   const std::size_t bytes = where.new_bytes;
+  reserve_region(bytes);
   const std::size_t margin = std::max(wanted.alignment, slot_bytes());
   auto mapping = std::make_unique<lone_mapping>(context_.calls);
   if (const pq_result reserved = mapping->reserve(bytes, margin, margin); failed(reserved)) {

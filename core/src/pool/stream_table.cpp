@@ -51,7 +51,9 @@ int stream_table::device_of(pq_stream stream) {
 
 borrower& stream_table::add(pq_stream stream, int device, timeline::kind type) {
   timeline& line = order_.open(stream, device, type);
+  on_exit undo([&] { stream_order::close(line); });
   borrower& added = blocks_.new_borrower();
+  undo.dismiss();
   added.line = &line;
   added.active = true;
   return added;
@@ -59,7 +61,9 @@ borrower& stream_table::add(pq_stream stream, int device, timeline::kind type) {
 
 borrower& stream_table::add_attached(pq_stream stream, int device) {
   borrower& added = add(stream, device, timeline::kind::attached);
+  on_exit undo([&] { retire(added); });
   attached_.emplace(stream, attachment{&added, 1});
+  undo.dismiss();
   set_gate(added, stream);
   for (auto& place : std::span(fast_).subspan(fast_slot(stream), fast_probes)) {
     if (place != nullptr) continue;
@@ -97,7 +101,9 @@ borrower& stream_table::unattached(pq_stream stream) {
   }
   if (unattached_.size() >= retire_at_) retire_quiet_streams();
   borrower& added = add(stream, device_of(stream), timeline::kind::unattached);
+  on_exit undo([&] { retire(added); });
   unattached_.emplace(key, &added);
+  undo.dismiss();
   return added;
 }
 
@@ -148,13 +154,13 @@ void stream_table::detach(pq_stream stream) {
 
 void stream_table::forget(pq_stream stream) {
   borrower& gone = *attached_.at(stream).cache;
+  // The stream may get more work before a block that it uses is freed.
+  blocks_.replace_user(*gone.line, order_.whole_device(gone.line->device));
+  retire(gone);
   for (auto& place : std::span(fast_).subspan(fast_slot(stream), fast_probes)) {
     if (place == &gone) place = nullptr;
   }
-  // The stream may get more work before a block that it uses is freed.
-  blocks_.replace_user(*gone.line, order_.whole_device(gone.line->device));
   attached_.erase(stream);
-  retire(gone);
 }
 
 void stream_table::end_attachment(pq_stream stream) {
@@ -170,8 +176,8 @@ void stream_table::end_attachment(pq_stream stream) {
     }
     order_.mark(line);
   }
-  reopen.dismiss();
   forget(stream);
+  reopen.dismiss();
 }
 
 void stream_table::detach_all() {

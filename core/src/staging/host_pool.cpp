@@ -60,6 +60,7 @@ void host_pool::grow(std::size_t size) {
                 "could not pin a block larger than a segment: allow the rung whole or "
                 "runtime_pinned, or raise segment_size");
   }
+  ranges_.reserve_for_change();
   attempt_list attempts;
   auto memory = chain(driver_, options, attempts).create(bytes);
   const auto got = memory->segments().front().memory;
@@ -179,6 +180,8 @@ void host_pool::refuse(std::size_t bytes, const std::optional<error>& refusal) {
 void* host_pool::allocate(std::size_t bytes) {
   guard held = lock();
   if (closed_) throw invalid("this pool has been destroyed");
+  // Frees on a lost context record no event, though another device's copies may still run.
+  driver_.require_alive();
   check_request_size(bytes);
   if (bytes == 0) return nullptr;
   if (bytes > limit_) refuse(bytes, std::nullopt);
@@ -205,7 +208,9 @@ void* host_pool::allocate(std::size_t bytes) {
   }
   range* taken = ranges_.take(from, size);
   taken->padding = static_cast<std::uint32_t>(size - bytes);
+  on_exit undo([&] { ranges_.give(taken); });
   live_.emplace(taken->address, block{taken});
+  undo.dismiss();
   ++stats_.allocations;
   stats_.live_bytes += bytes;
   stats_.peak_live_bytes = std::max(stats_.peak_live_bytes, stats_.live_bytes);
@@ -254,7 +259,7 @@ bool host_pool::free(void* address, std::optional<pq_stream> stream) {
   try {
     if (stream && !driver_.lost()) add_user(freed, *stream);
   } catch (const error& why) {
-    // No copy runs on a lost context, and a destructor would not try the free again.
+    // Nothing will be allocated again, and a destructor would not repeat the free.
     if (why.status() != PQ_ERROR_CONTEXT_LOST) throw;
   }
   range* addresses = freed.addresses;

@@ -129,6 +129,7 @@ TEST(a_pinned_free, succeeds_when_it_finds_the_context_lost) {
   const host_pool from{device(backend(faulted))};
   EXPECT_EQ(pq_host_free(from.get(), from.allocate(kib), nullptr), PQ_SUCCESS);
   EXPECT_EQ(from.stats().live_bytes, 0U);
+  EXPECT_EQ(failure_of([&] { host_buffer(from, kib); }).status(), PQ_ERROR_CONTEXT_LOST);
 }
 
 TEST_P(pinned_pool, never_lets_blocks_overlap_or_cross_a_seam) {
