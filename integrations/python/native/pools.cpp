@@ -62,13 +62,32 @@ class graph_memory {
 /// Keeps a stream attached, and alive until it has been detached.
 class attached_stream {
  public:
-  attached_stream(const device_pool& to, nb::handle given)
-      : stream_(given), attachment_(make_patient<attachment>(*to.blocks, stream_.handle)) {}
-  [[nodiscard]] bool abandoned() const { return Py_REFCNT(stream_.keeper.ptr()) == 1; }
+  attached_stream(const device_pool& to, nb::handle given) : pool_(to.blocks), stream_(given) {
+    while_others_run([&] { check(pq_stream_attach(pool_->get(), stream_.handle)); });
+  }
+  attached_stream(const attached_stream&) = delete;
+  attached_stream& operator=(const attached_stream&) = delete;
+  ~attached_stream() {
+    // A stream that is still attached must never be destroyed.
+    if (attached_ && !detach()) stream_.keeper.release();
+  }
+
+  bool detach_if_abandoned() {
+    return attached_ && Py_REFCNT(stream_.keeper.ptr()) == 1 && detach();
+  }
 
  private:
+  /// Fails while the stream is part of a capture.
+  bool detach() {
+    attached_ = false;  // Other threads run meanwhile.
+    attached_ = while_others_run([&] { return pq_stream_detach(pool_->get(), stream_.handle); }) !=
+                PQ_SUCCESS;
+    return !attached_;
+  }
+
+  std::shared_ptr<const pool> pool_;
   held_stream stream_;
-  std::shared_ptr<attachment> attachment_;
+  bool attached_ = true;
 };
 
 }  // namespace
@@ -177,7 +196,7 @@ void bind_pools(nb::module_& module) {
 
   nb::class_<attached_stream>(module, "AttachedStream")
       .def(nb::init<const device_pool&, nb::handle>(), "pool"_a, "stream"_a)
-      .def_prop_ro("abandoned", &attached_stream::abandoned);
+      .def("detach_if_abandoned", &attached_stream::detach_if_abandoned);
 
   nb::class_<graph_memory>(module, "GraphMemory")
       .def(nb::init<const device_pool&, nb::handle>(), "pool"_a, "stream"_a)

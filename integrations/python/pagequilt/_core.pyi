@@ -132,9 +132,8 @@ class AttachedStream:
     """Keeps a stream attached to the pool, and alive, while this lives."""
 
     def __init__(self, pool: Pool, stream: _Stream) -> None: ...
-    @property
-    def abandoned(self) -> bool:
-        """Nothing else refers to the stream."""
+    def detach_if_abandoned(self) -> bool:
+        """True if nothing else refers to the stream, and it could be detached."""
 
 class GraphMemory:
     """Announces a capture that is about to begin, and keeps what it uses while this lives."""

@@ -40,11 +40,11 @@ class _Streams:
         self._attached: dict[tuple[int, int], _core.AttachedStream] = {}
 
     def attach(self, index: int, stream: Any) -> None:
-        if (index, stream.ptr) in self._attached or stream.is_capturing():
+        if (index, id(stream)) in self._attached or stream.is_capturing():
             return
-        self._attached[index, stream.ptr] = _core.AttachedStream(_shared_pool(index), stream)
+        self._attached[index, id(stream)] = _core.AttachedStream(_shared_pool(index), stream)
         for key, each in list(self._attached.items()):
-            if each.abandoned:
+            if each.detach_if_abandoned():
                 self._attached.pop(key, None)
 
 

@@ -160,3 +160,11 @@ def test_other_threads_run_while_it_waits(python):
         os._exit(0)
     """
     assert python("main.py", script=script) == "True"
+
+
+def test_an_attached_stream_is_let_go_only_once_nothing_else_has_it(device):
+    stream = pagequilt.Stream(device)
+    attached = pagequilt._core.AttachedStream(pagequilt.Pool(device), stream)
+    assert not attached.detach_if_abandoned()
+    del stream
+    assert attached.detach_if_abandoned() and not attached.detach_if_abandoned()
