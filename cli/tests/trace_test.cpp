@@ -68,6 +68,7 @@ TEST(trace, that_is_broken_names_the_line_and_the_cause) {
             "line 3: the row has 3 fields, and the header has 4; the file may"},
            {start + "alloc,2,1,000,0\n", "line 3: the row has 5 fields"},
            {start + "realloc,1,100,0\n", "line 3: 'op' is 'realloc'"},
+           {start + "#N/A,2,100,0\n", "line 3: 'op' is '#n/a'"},
            {start + "alloc,2,-5,0\n", "line 3: 'bytes' is '-5'"},
            {start + "alloc,2,5.24E+08,0\n", "line 3: 'bytes' is '5.24e+08'"},
            {start + "alloc,2,18446744073709551616,0\n", "line 3: 'bytes' is"},

@@ -22,6 +22,13 @@ std::string shown(const std::string& text) {
   return fmt::format("'{}{}'", safe, text.size() > longest ? "..." : "");
 }
 
+/// A spreadsheet's error values begin like one, and their rows must not vanish.
+bool is_comment(std::string_view line) {
+  constexpr std::array errors{"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"};
+  return line.starts_with('#') &&
+         std::ranges::none_of(errors, [&](const char* each) { return line.starts_with(each); });
+}
+
 }  // namespace
 
 csv_trace::csv_trace(line_reader file) : lines_(std::move(file)) { find_header(); }
@@ -66,7 +73,7 @@ void csv_trace::find_header() {
   while (true) {
     advising_on_snapshots(read_line);
     read_comment();
-    if (line_.starts_with('#')) continue;
+    if (is_comment(line_)) continue;
     for (const char delimiter : {',', ';', '\t', '|'}) {
       delimiter_ = delimiter;
       if (!split_row(line_, delimiter, fields_)) continue;
@@ -85,8 +92,8 @@ bad_input csv_trace::row_error(const std::string& message) const {
 bool csv_trace::next_row() {
   while (lines_.next(line_)) {
     // A process that is killed during a flush leaves part of a row.
-    if (cut_short_ && lines_.unterminated() && !line_.starts_with('#')) break;
-    if (line_.starts_with('#')) {
+    if (cut_short_ && lines_.unterminated() && !is_comment(line_)) break;
+    if (is_comment(line_)) {
       read_comment();
       continue;
     }
