@@ -19,8 +19,6 @@ class Replay:
 
     held: list[float]
     """For each trace: the peak of held over the peak of live."""
-    seconds: float
-    """Of the warm pass."""
     tail_seconds: float
     """The 99.9th percentile of the warm pass's calls."""
     slowest_seconds: float
@@ -29,13 +27,14 @@ class Replay:
 @dataclass
 class TraceFigures:
     title: str
-    ours: bool
     first_seconds: float
     second_seconds: float
     moves: list[int] | None
     """Pages moved in each pass."""
     idle: Replay
     busy: Replay
+    """With kernels in flight."""
+    busy_seconds: float
 
 
 def _run(program: Path, contender: Contender, *arguments: object) -> Any:
@@ -57,7 +56,6 @@ def summarise(traces: list[Any]) -> Replay:
     calls = sorted(call for each in traces for call in each["passes"][-1]["slowest_calls"])
     return Replay(
         held=[each["passes"][-1]["held_bytes"] / each["peak_live_bytes"] for each in traces],
-        seconds=_total(traces, -1, "seconds"),
         tail_seconds=calls[-1 - sum(each["calls"] for each in traces) // 1000],
         slowest_seconds=calls[-1],
     )
@@ -91,8 +89,9 @@ def traces(
             for index in (0, 1)
         )
         moves = [_total(runs[0], index, "pages_moved") for index in (0, 1)] if each.ours else None
-        idle, busy = summarise(watched), summarise(replay(each, "kernels"))
-        results.append(TraceFigures(each.title, each.ours, first, second, moves, idle, busy))
+        kernels = replay(each, "kernels")
+        replays = summarise(watched), summarise(kernels), _total(kernels, -1, "seconds")
+        results.append(TraceFigures(each.title, first, second, moves, *replays))
     return results
 
 

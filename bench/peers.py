@@ -32,6 +32,7 @@ class Contender:
 
 DEFAULT = Contender("pagequilt", "pagequilt", pairs=4_000_000)
 FINER = Contender("pagequilt, page_size=16MiB", "pagequilt:page_size=16MiB")
+AFFINITY = Contender("pagequilt, stream_affinity=on", "pagequilt:stream_affinity=on")
 UNLIMITED = Contender("pagequilt, slack=unlimited", "pagequilt:slack=unlimited")
 PLAIN = Contender("pagequilt, mode=plain", "pagequilt:mode=plain")
 UNATTACHED = Contender("pagequilt, unattached", "unattached")

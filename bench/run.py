@@ -30,8 +30,8 @@ class Output:
 
 
 def traces(options: argparse.Namespace, others: list[peers.Contender]) -> Output:
-    contenders = [peers.DEFAULT, peers.FINER, peers.UNLIMITED, peers.PLAIN, *others]
-    figures = measure.traces(options.programs, contenders, options.traces, options.rounds)
+    ours = [peers.DEFAULT, peers.UNLIMITED, peers.FINER, peers.AFFINITY, peers.PLAIN]
+    figures = measure.traces(options.programs, ours + others, options.traces, options.rounds)
     names = [each.name.split(".")[0] for each in options.traces]
     texts = {
         "memory": tables.memory(names, figures),

@@ -61,11 +61,11 @@ def passes(figures: list[TraceFigures]) -> str:
 
 
 def kernels(figures: list[TraceFigures]) -> str:
-    heading = ["Kernels in flight", "Held over live: mean", "Worst", "Second pass, ms"]
+    heading = ["Kernels in flight", "Held over live: mean", "Worst", "A warm pass, ms"]
     return table(
         [*heading, "99.9th percentile call, µs", "Slowest, µs"],
         (
-            [each.title, *_held(each.busy), figure(each.busy.seconds * 1e3), *_latency(each.busy)]
+            [each.title, *_held(each.busy), figure(each.busy_seconds * 1e3), *_latency(each.busy)]
             for each in figures
         ),
     )

@@ -66,7 +66,8 @@ void replace_blocks(benchmark::State& state, const contender& shared, const work
     bytes = each.bytes;
     block = memory.allocate(bytes, on);
   };
-  for (std::int64_t i = 0; i < state.max_iterations / 4; ++i) replace_one();
+  const std::int64_t warm_up = std::min<std::int64_t>(state.max_iterations / 4, 50'000);
+  for (std::int64_t i = 0; i < warm_up; ++i) replace_one();
 
   clock::time_point start;
   std::int64_t left = state.max_iterations;

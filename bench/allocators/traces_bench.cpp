@@ -97,9 +97,9 @@ json time_passes(const loaded_trace& trace, const device& on, const std::string&
   return result;
 }
 
-/// Times every call, and follows the driver's free memory.
+/// Times every call, of which it keeps the `kept` slowest, and follows the driver's free memory.
 json watch_passes(const loaded_trace& trace, const device& on, const std::string& name, int passes,
-                  bool kernels) {
+                  bool kernels, std::size_t kept) {
   // No driver hands out memory faster than this, so reading after slower calls misses no peak.
   constexpr double quickest_growth = 5e-6;
   contender by(name, on, trace.streams);
@@ -111,7 +111,7 @@ json watch_passes(const loaded_trace& trace, const device& on, const std::string
   for (int pass = 0; pass < passes; ++pass) {
     std::vector<double> calls;
     calls.reserve(trace.steps.size());
-    const double took = run_pass(trace, on, by, [&](const cli::operation& step, const auto& call) {
+    run_pass(trace, on, by, [&](const cli::operation& step, const auto& call) {
       calls.push_back(seconds_of(call));
       if (!step.allocates) return;
       if (calls.back() > quickest_growth) least = std::min(least, on.free_bytes());
@@ -119,13 +119,18 @@ json watch_passes(const loaded_trace& trace, const device& on, const std::string
     });
     least = std::min(least, on.free_bytes());
     std::ranges::sort(calls);
-    // A hundredth of the calls is enough to find the 99.9th percentile over several traces.
-    const auto slowest = calls.end() - static_cast<std::ptrdiff_t>(calls.size() / 100 + 1);
-    result.push_back({{"seconds", took},
-                      {"held_bytes", before - least},
+    const auto slowest = calls.end() - static_cast<std::ptrdiff_t>(std::min(kept, calls.size()));
+    result.push_back({{"held_bytes", before - least},
                       {"seconds_in_calls", std::reduce(calls.begin(), calls.end())},
                       {"slowest_calls", std::vector(slowest, calls.end())}});
   }
+  if (!kernels) return result;
+  // A pass of its own, because reading the driver's figure takes time.
+  result.back()["seconds"] =
+      run_pass(trace, on, by, [&](const cli::operation& step, const auto& call) {
+        call();
+        if (step.allocates) queue_busy_work(by.streams[step.stream]);
+      });
   return result;
 }
 
@@ -143,13 +148,16 @@ void run(const std::string& name, const std::string& way, int passes, std::span<
   bind_thread(on);
   warm_up(on, name);
   json result{{"device", describe(on)}};
-  for (const char* path : paths) {
-    const loaded_trace trace(path);
-    result["traces"].push_back(
-        {{"peak_live_bytes", trace.peak_live},
-         {"calls", trace.steps.size()},
-         {"passes", way == "timed" ? time_passes(trace, on, name, passes)
-                                   : watch_passes(trace, on, name, passes, way == "kernels")}});
+  const std::vector<loaded_trace> traces(paths.begin(), paths.end());
+  // As many as can lie above the 99.9th percentile of all the traces' calls.
+  std::size_t kept = 1;
+  for (const loaded_trace& trace : traces) kept += trace.steps.size() / 1000 + 1;
+  for (const loaded_trace& trace : traces) {
+    result["traces"].push_back({{"peak_live_bytes", trace.peak_live},
+                                {"calls", trace.steps.size()},
+                                {"passes", way == "timed" ? time_passes(trace, on, name, passes)
+                                                          : watch_passes(trace, on, name, passes,
+                                                                         way == "kernels", kept)}});
   }
   std::cout << result << '\n';
 }

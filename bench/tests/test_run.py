@@ -50,11 +50,11 @@ def test_a_bad_trace_is_named_and_changes_nothing(tmp_path):
 
 def test_the_percentile_is_over_the_calls_of_all_traces():
     def trace(calls, slowest):
-        passes = [{"held_bytes": 3, "seconds": 1, "slowest_calls": slowest}]
+        passes = [{"held_bytes": 3, "slowest_calls": slowest}]
         return {"calls": calls, "peak_live_bytes": 2, "passes": passes}
 
     found = measure.summarise([trace(1000, [1, 2, 9]), trace(2000, [3, 4, 5, 8])])
-    assert found == measure.Replay([1.5, 1.5], seconds=2, tail_seconds=4, slowest_seconds=9)
+    assert found == measure.Replay([1.5, 1.5], tail_seconds=4, slowest_seconds=9)
 
 
 def test_only_the_marked_part_of_a_page_changes():
