@@ -8,10 +8,10 @@ from measure import Replay, TraceFigures
 
 MIXED = {
     "mixed/1/1/1": "1 block, to 1 MiB",
-    "mixed/1000/1/1": "1,000, to 1 MiB",
-    "mixed/1000/4/1": "1,000, to 4 MiB",
-    "mixed/1000/64/1": "1,000, to 64 MiB",
-    "mixed/1000/1/8": "1,000, to 1 MiB, 8 threads",
+    "mixed/1000/1/1": "1,000 blocks, to 1 MiB",
+    "mixed/1000/4/1": "1,000 blocks, to 4 MiB",
+    "mixed/1000/64/1": "1,000 blocks, to 64 MiB",
+    "mixed/1000/1/8": "To 1 MiB on 8 threads",
 }
 
 

@@ -4,11 +4,11 @@
 
 #include <cstdlib>
 
+#include "bad_input.hpp"
 #include "conform/planning.hpp"
 #include "runner/baseline.hpp"
 #include "runner/forms/forms.hpp"
 #include "runner/journal.hpp"
-#include "trace/bad_input.hpp"
 
 namespace {
 
