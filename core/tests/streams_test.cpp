@@ -9,12 +9,13 @@ namespace {
 using streams = pool_test;
 
 TEST_P(streams, a_stream_reuses_its_own_free_at_once) {
-  const pool from = make_pool();
   const stream attached(gpu());
   const stream unattached(gpu());
-  const attachment attach(from, attached.get());
   for (pq_stream on :
        {attached.get(), unattached.get(), pq_stream{}, gpu().info().per_thread_stream}) {
+    // In one pool, an earlier stream's free could finish in between, and be the better place.
+    const pool from = make_pool();
+    const attachment attach(from, attached.get());
     const stall held(gpu(), on);
     for (const std::size_t bytes : {kib, 64 * mib}) {
       void* first = buffer(from, bytes, on).data();

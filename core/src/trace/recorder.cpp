@@ -16,6 +16,8 @@ struct open_recorders {
   os::process_mark process;
   std::mutex mutex;
   std::set<recorder*> all;
+  /// Never used again, but not lost to a leak checker.
+  open_recorders* of_parent = nullptr;
 };
 
 /// A forked child begins a list of its own, since the lock of its parent's may be lost.
@@ -24,6 +26,7 @@ open_recorders& still_open() {
   open_recorders* known = current;
   if (known != nullptr && !known->process.forked()) return *known;
   auto made = std::make_unique<open_recorders>();
+  made->of_parent = known;
   return current.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
 }
 
