@@ -91,12 +91,12 @@ bad_input csv_trace::row_error(const std::string& message) const {
 
 bool csv_trace::next_row() {
   while (lines_.next(line_)) {
-    // A process that is killed during a flush leaves part of a row.
-    if (cut_short_ && lines_.unterminated() && !is_comment(line_)) break;
     if (is_comment(line_)) {
       read_comment();
       continue;
     }
+    // A process that is killed during a flush leaves part of a row.
+    if (cut_short_ && lines_.unterminated()) break;
     if (!split_row(line_, delimiter_, fields_)) throw row_error("a quote is never closed");
     if (fields_ == header_ || std::ranges::all_of(fields_, &std::string::empty)) continue;
     while (fields_.size() > header_.size() && fields_.back().empty()) fields_.pop_back();
