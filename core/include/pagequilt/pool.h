@@ -159,6 +159,7 @@ typedef uint64_t pq_graph_pool;
 
 PQ_EXPORT pq_status pq_graph_pool_create(pq_pool* pool, pq_graph_pool* graph_pool);
 /** Call before the vendor's begin-capture on `stream`, for every pool whose blocks the graph uses.
+ * Queue nothing on the stream between the two calls.
  * Blocks allocated or freed on any stream of that capture stay with `graph_pool`. On the
  * per-thread stream, which other threads cannot ask about, call it straight after instead. Waits if
  * another thread is in a call that waits for the whole device. */

@@ -53,7 +53,10 @@ PQ_EXPORT pq_status pq_tag_read(pq_pool* pool, const char* tag, const void* addr
  *
  * The call waits for the work that `stream` has queued, queues the copy there, and returns. So
  * order other streams' earlier uses before it, and their later ones after it. With PQ_NO_STREAM it
- * waits for the whole device, and for the copy. If the driver fails, some pages may have moved. */
+ * waits for the whole device, and for the copy. If the driver fails, some pages may have moved.
+ *
+ * It also waits for the work of the tag's freed blocks. With stream_affinity, that is the work of
+ * every attached stream, until the pool has seen each get past the free. */
 PQ_EXPORT pq_status pq_tag_offload(pq_pool* pool, const char* tag, uint32_t flags,
                                    pq_stream stream);
 /** Brings them back in the same way. If the device has too little memory, none moves. */

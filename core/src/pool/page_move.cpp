@@ -91,27 +91,34 @@ void pool::page_move::await_device() {
 }
 
 void pool::page_move::await_work(pq_stream stream) {
-  stream_order& order = pool_.order_;
   if (stream == PQ_NO_STREAM) {
     await_device();
   } else {
-    dependency_set work;
-    for (const pq_arena id : arenas_) pool_.arenas_.find_any(id)->gather_work(work);
     unlocked(held_, [&] {
       const relaxed_capture relaxed(pool_.driver_);
       pool_.driver_.require(&table::stream_synchronize, stream);
     });
-    for (bool polled = false; !work.finished(); polled = true) {
-      if (polled && !order.may_finish_more())
-        throw refusal(
-            PQ_ERROR_NOT_READY,
-            "a capture keeps the pool from learning whether its freed blocks are still in use");
-      if (polled) pause_unlocked(held_);
-      order.fence(held_);
-      order.refresh({});
-    }
+    await_freed_blocks();
   }
   return_idle();
+}
+
+void pool::page_move::await_freed_blocks() {
+  stream_order& order = pool_.order_;
+  dependency_set work;
+  for (const pq_arena id : arenas_) {
+    pool_.arenas_.find_any(id)->gather_work(work);
+    pool_.graphs_.gather_parked_work(id, work);
+  }
+  for (bool polled = false; !work.finished(); polled = true) {
+    if (polled && !order.may_finish_more())
+      throw refusal(
+          PQ_ERROR_NOT_READY,
+          "a capture keeps the pool from learning whether its freed blocks are still in use");
+    if (polled) pause_unlocked(held_);
+    order.fence(held_);
+    order.refresh({});
+  }
 }
 
 void pool::page_move::return_idle() {

@@ -38,6 +38,8 @@ class pool::page_move {
   /// Waits for the stream and for the blocks that have been freed, or with PQ_NO_STREAM for the
   /// whole device. Then lets idle pages go, which need no move.
   void await_work(pq_stream stream);
+  /// Waits for the work of the blocks that have been freed by now.
+  void await_freed_blocks();
   void return_idle();
   /// Of all that it holds.
   page_list pages();

@@ -174,10 +174,14 @@ void pool::move_block(void* address, location to, std::uint32_t flags, pq_stream
   arena& home = *arenas_.find_any(id);
   if (home.new_blocks == location::asleep)
     throw move.refusal(PQ_ERROR_INVALID_ARGUMENT, "it is asleep; wake its tag first");
+  const std::uint64_t live_before = home.stats().live_bytes;
   move.await_work(stream);
   const block& moved = blocks_.find(address);
   if (moved.home != id) throw move.refusal(PQ_ERROR_INVALID_POINTER, "it has been freed");
-  move.move(home.pages_of(moved.addresses), to, flags, stream);
+  const page_move::page_list its_own = home.pages_of(moved.addresses);
+  // Another thread may have freed a neighbour meanwhile, whose work still uses one of these.
+  if (home.stats().live_bytes != live_before) move.await_freed_blocks();
+  move.move(its_own, to, flags, stream);
 }
 
 void pool::set_coldness(std::string_view name, std::uint32_t coldness, std::uint32_t flags) {

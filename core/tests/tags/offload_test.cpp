@@ -91,6 +91,29 @@ TEST_P(offloading, waits_for_the_work_on_blocks_that_have_been_freed) {
   EXPECT_EQ(read, 1U);
 }
 
+TEST_P(offloading, waits_for_the_work_on_a_freed_block_that_a_graph_keeps) {
+  const pool from = paged_pool();
+  const tag layer(from, "layer");
+  const stream reader(gpu());
+  const stream mover(gpu());
+  const graph_pool kept(from);
+  const patterned_block neighbour(from, layer, kib, data(), 1, reader.get());
+  void* freed = layer.allocate(kib, reader.get());
+  {
+    const graph_pool::capture announced(kept, mover.get());
+    gpu().call(&table::capture_begin, mover.get(), PQ_CAPTURE_GLOBAL);
+    from.record_stream(freed, mover.get());
+    pq_graph made = nullptr;
+    gpu().call(&table::capture_end, mover.get(), &made);
+    gpu().call(&table::graph_destroy, made);
+  }
+  const stall briefly(gpu(), reader.get(), std::chrono::milliseconds(100));
+  const std::uint64_t& read = data().read(reader.get(), neighbour.data());
+  from.free(freed, reader.get());
+  layer.offload(mover.get());
+  EXPECT_EQ(read, 1U);
+}
+
 TEST_P(offloading, one_block_moves_the_pages_that_are_its_alone) {
   const pool from = paged_pool();
   const tag state(from, "state");
@@ -247,6 +270,47 @@ TEST(offloading_on_the_host, holds_a_request_back_until_a_move_that_overtook_it_
   gpu.synchronize();
   EXPECT_EQ(slow, nullptr);
   EXPECT_TRUE(older.intact() && newer.intact());
+}
+
+TEST(offloading_on_the_host, waits_for_a_neighbour_that_is_freed_during_the_call) {
+  using table = pq_backend_table;
+  static const table real = backend("host").table();
+  static std::function<void()> after_wait;
+  static constexpr auto then_hook = [](pq_result waited) {
+    if (after_wait) std::exchange(after_wait, nullptr)();
+    return waited;
+  };
+  table hooked = real;
+  hooked.stream_synchronize = [](pq_driver* d, int on, pq_stream which) {
+    return then_hook(real.stream_synchronize(d, on, which));
+  };
+  hooked.device_synchronize = [](pq_driver* d, int on) {
+    return then_hook(real.device_synchronize(d, on));
+  };
+  const device gpu{backend(hooked)};
+  const stream mover(gpu);
+  const stream reader(gpu);
+  for (pq_stream on : {mover.get(), no_stream}) {
+    const pool from(gpu, pool_options("mode=paged"));
+    const tag state(from, "state");
+    words cells(gpu);
+    const patterned_block moved(from, state, kib, cells, 1, reader.get());
+    void* neighbour = state.allocate(kib, reader.get());
+    cells.write(reader.get(), neighbour, 42);
+    reader.synchronize();
+    std::optional<stall> briefly;
+    const std::uint64_t* read = nullptr;
+    after_wait = [&] {
+      const std::jthread other([&] {
+        briefly.emplace(gpu, reader.get(), std::chrono::milliseconds(100));
+        read = &cells.read(reader.get(), neighbour);
+        from.free(neighbour, reader.get());
+      });
+    };
+    offload(from, moved.data(), on);
+    EXPECT_EQ(state.stats().offloaded_bytes, 2 * mib);
+    EXPECT_EQ(*read, 42U);
+  }
 }
 
 TEST(offloading_on_the_host, keeps_a_page_that_a_copy_may_still_write_to) {

@@ -256,6 +256,14 @@ void graph_pools::take_back(const block& freed, const std::vector<dependency>& a
   arenas_.tidy(freed.home);
 }
 
+void graph_pools::gather_parked_work(pq_arena home, dependency_set& into) const {
+  for (const auto& [graph, holder] : pools_) {
+    for (const auto& each : holder.parked) {
+      if (each->home == home) into.add(each->after);
+    }
+  }
+}
+
 void graph_pools::require_releasable(pq_graph_pool graph) const {
   arenas_.find(graph);
   if (!in_use(graph)) return;

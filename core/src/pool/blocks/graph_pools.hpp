@@ -63,6 +63,8 @@ class graph_pools {
   /// Gives a freed block's addresses back to their area or arena, or keeps them for its graph
   /// pools. `after` is what else they must outlast. Changes nothing but those if it throws.
   void take_back(const block& freed, const std::vector<dependency>& after);
+  /// Adds the work outside graphs that may still use the arena's parked blocks.
+  void gather_parked_work(pq_arena home, dependency_set& into) const;
 
  private:
   struct parked_block {
