@@ -191,6 +191,15 @@ TEST_P(arenas, wait_for_their_own_pending_frees_before_they_run_out) {
   }
 }
 
+TEST_P(arenas, that_keep_their_memory_do_not_keep_that_of_a_refused_request) {
+  const pool from = make_pool("mode=paged,limit=134MiB,page_size=32MiB");
+  const arena own(from, with_flags(PQ_ARENA_KEEPS_MEMORY));
+  const buffer other(from, 4 * mib, nullptr);
+  EXPECT_EQ(shortage_of([&] { (void)own.allocate(132 * mib, nullptr); }).cause, PQ_OOM_LIMIT);
+  EXPECT_EQ(own.stats().held_bytes, 0U);
+  const buffer later(from, 96 * mib, nullptr);
+}
+
 TEST_P(arenas, list_only_the_memory_that_is_new) {
   const pool from = make_pool("mode=paged");
   const arena own(from);

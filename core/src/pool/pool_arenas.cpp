@@ -137,7 +137,12 @@ void* pool::take_place(guard& held, const arena_request& wanted, const arena::pl
                      where.at.in->size == where.at.in->origin->size;
   const claimed_range addresses =
       where.in->take(where.at, whole ? where.at.in->end() - where.at.address : wanted.size);
-  on_exit abandon([&] { wanted.home.abandon(addresses); });
+  on_exit abandon([&, since = wanted.home.stats().changes] {
+    wanted.home.abandon(addresses);
+    // Any other arena's idle pages go back when they are needed.
+    if (wanted.home.has(PQ_ARENA_KEEPS_MEMORY))
+      quietly([&] { wanted.home.return_unused(addresses, *where.in, since); });
+  });
   if (where.at.missing != 0 && !fill_with_pages(held, wanted, addresses)) return nullptr;
   arena_user by = user_of(held, wanted);
   // A move that came meanwhile may still be copying a page that the block shares with an older one.

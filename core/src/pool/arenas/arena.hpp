@@ -132,6 +132,10 @@ class arena {
   /// Gives the areas their idle memory back, and returns how much. Only its mover may have that
   /// done while it is held still.
   std::uint64_t return_idle(bool for_mover = false);
+  /// Gives back the pages that a failed request has added since that change, wholly within its
+  /// abandoned addresses. No block has had them, so this holds in an arena that keeps its memory
+  /// too.
+  void return_unused(const span& abandoned, lane& in, std::uint64_t since);
   /// The idle bytes that the last return_idle left, and that can go once their work has finished.
   [[nodiscard]] std::uint64_t unfinished_bytes() const { return unfinished_; }
   /// Adds the outside segments that can be freed now. Until it is released, only if `asked`.

@@ -97,6 +97,15 @@ std::uint64_t arena::return_idle(bool for_mover) {
   return before - held_;
 }
 
+void arena::return_unused(const span& abandoned, lane& in, std::uint64_t since) {
+  if (held_still) return;
+  for (const std::uintptr_t address : in.idle_pieces()) {
+    const piece& idle = in.pieces().at(address);
+    const bool within = abandoned.address <= address && address + idle.size <= abandoned.end();
+    if (within && idle.number >= since && !must_stay(address, idle)) return_piece(in, address);
+  }
+}
+
 void arena::give_up_segments(std::vector<leaving_segment>& into, bool asked) {
   const bool may = released_ || (asked && !has(PQ_ARENA_KEEPS_MEMORY));
   if (!may || held_still || !is_outside() || !last_launch_.finished()) return;
