@@ -118,7 +118,11 @@ bool transfer_engine::copy_directly(void* to, const void* from, std::size_t byte
   if (bytes == 0) return true;
   const relaxed_capture relaxed(driver_);
   if (failed(driver_.call(&table::copy, to, from, bytes, stream))) return false;
-  if (wait) driver_.require(&table::stream_synchronize, stream);
+  if (!wait) return true;
+  // No copy may be in flight after a failure.
+  on_exit outlast([&] { driver_.undo(&table::stream_synchronize, stream); });
+  driver_.require(&table::stream_synchronize, stream);
+  outlast.dismiss();
   return true;
 }
 

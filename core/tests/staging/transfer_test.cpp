@@ -254,5 +254,31 @@ TEST(small_transfer, takes_the_ring_if_the_driver_will_not_say_what_is_pinned) {
       << "it was waiting for the stream, not leaving a copy behind";
 }
 
+TEST(small_transfer, leaves_no_copy_in_flight_if_its_wait_fails) {
+  static const table real = backend("host").table();
+  static std::atomic<bool> fails;
+  table hooked = real;
+  hooked.stream_synchronize = [](pq_driver* d, int on, pq_stream which) {
+    return fails.exchange(false) ? pq_result{PQ_ERROR_DRIVER, 999, "stream_synchronize"}
+                                 : real.stream_synchronize(d, on, which);
+  };
+  const device on{backend(hooked)};
+  const stream queue(on);
+  const staging_buffer pinned(on, 8);
+  const buffer block(pool(on), 8, queue.get());
+  const transfer_engine engine(on);
+  words cells(on);
+  cells.write(queue.get(), block.data(), 42);
+  const stall briefly(on, queue.get(), std::chrono::milliseconds(100));
+  fails = true;
+  EXPECT_EQ(
+      failure_of([&] { engine.from_device(pinned.data(), block.data(), 8, queue.get()); }).status(),
+      PQ_ERROR_DRIVER);
+  auto& word = *static_cast<std::uint64_t*>(pinned.data());
+  word = 7;
+  queue.synchronize();
+  EXPECT_EQ(word, 7U);
+}
+
 }  // namespace
 }  // namespace pagequilt::test
