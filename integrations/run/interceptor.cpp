@@ -166,17 +166,22 @@ answer interceptor::free(void* block, std::optional<memory_kind> kind,
     // HIP would free it when the graph runs. We do not see that, so the block stays.
     if (on && freed.from->is_captured(*on)) return success;
     if (!captures_.empty()) deferred_.emplace_back(block, freed);
-    blocks_.erase(found);
+    auto entry = blocks_.extract(found);
     lock.unlock();
     const bool waits = !on && frees_wait() && (vendor_.every_free_waits || !freed.in_stream_order);
     // Synchronising the device would break the capture.
     if (!captures_.empty()) return waits ? vendor_.wait_as_a_free_does() : success;
 
     if (freed.kind == memory_kind::device) freed.from->note_freed(freed.bytes);
-    if (!waits) return freed.from->free_after(block, freed.kind, on.value_or(no_stream));
-    const int code = wait_for_users(freed);
-    // After a failure, work may still be using the block.
-    if (code == success) freed.from->free_unused(block, freed.kind);
+    const int code = waits ? wait_for_users(freed)
+                           : freed.from->free_after(block, freed.kind, on.value_or(no_stream));
+    if (code != success) {
+      // Work may still be using the block, and the program may free it again.
+      lock.lock();
+      blocks_.insert(std::move(entry));
+    } else if (waits) {
+      freed.from->free_unused(block, freed.kind);
+    }
     return code;
   });
 }

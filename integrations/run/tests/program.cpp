@@ -93,6 +93,22 @@ void mistakes(const vendor_calls& api) {
   EXPECT(pinned[mib - 1] == 5);
 }
 
+/// For a driver that fails one call, which may be any of these.
+void frees_again(const vendor_calls& api) {
+  void* stream = api.new_stream();
+  void* blocks[2] = {};
+  if (api.call("cuMemAlloc", "hipMalloc", &blocks[0], 16 * mib) != 0 ||
+      api.call("cuMemAllocAsync", "hipMallocAsync", &blocks[1], 16 * mib, stream) != 0)
+    return;
+  const auto twice = [](auto free) {
+    if (free() == 0) return;
+    std::puts("freed again");
+    EXPECT(free() == 0);
+  };
+  twice([&] { return api.free(blocks[0]); });
+  twice([&] { return api.call("cuMemFreeAsync", "hipFreeAsync", blocks[1], stream); });
+}
+
 /// The next owner of the memory must not meet the last one's work.
 void expect_no_late_write(const vendor_calls& api, void* stream,
                           int (*free)(const vendor_calls&, void*, void*), bool waits) {
@@ -256,6 +272,7 @@ int main(int argc, char** argv) {
       {"churn", &churn},
       {"queries", &queries},
       {"mistakes", &mistakes},
+      {"frees_again", &frees_again},
       {"free_waits", &free_waits},
       {"capture", &capture},
       {"free_keeps_order", &free_keeps_order},

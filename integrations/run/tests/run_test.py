@@ -59,6 +59,15 @@ class Run(unittest.TestCase):
         done = start(COMMAND, "run", "--no-free-sync", PROGRAM, "cuda", "free_waits")
         self.assertIn("over || !waits", done.stderr)
 
+    def test_a_free_that_fails_can_be_made_again(self):
+        failed = 0
+        for call in range(1, 120):
+            words = f"--conf=faults.fail_call={call}", PROGRAM, "cuda", "frees_again"
+            done = start(COMMAND, "run", *words)
+            self.assertEqual(done.returncode, 0, done.stderr)
+            failed += done.stdout.count("freed again")
+        self.assertGreaterEqual(failed, 2)
+
     def test_the_report_counts_what_was_pooled_and_what_was_not(self):
         said = self.run_ok("--report", PROGRAM, "cuda", "churn", "capture")
         found = re.search(r"\(simulated\), paged: 201 allocations took (\d+) driver calls", said)
