@@ -49,11 +49,13 @@ template <auto Entry, class Watch>
 void model::watch(table& watched, Watch /*watcher*/) {
   watched.*Entry = [](pq_driver* driver, int device, auto... arguments) -> pq_result {
     model& self = *current;
-    // A probe owns its reservation only for a moment, and gives up on it after two tries.
-    const bool spared = std::exchange(self.range_free_failed_, false);
+    // A probe owns its reservation and its page only for a moment, and gives up after two tries.
+    const bool spared = std::exchange(self.release_failed_, false);
     if (self.should_fail && self.should_fail() && !spared) {
       if constexpr (std::is_same_v<decltype(Entry), decltype(&table::range_free)>)
-        self.range_free_failed_ = Entry == &table::range_free;
+        self.release_failed_ = Entry == &table::range_free;
+      if constexpr (std::is_same_v<decltype(Entry), decltype(&table::page_release)>)
+        self.release_failed_ = Entry == &table::page_release;
       const bool memory = self.clocks_.size() % 2 == 0;
       return {memory ? PQ_ERROR_OUT_OF_MEMORY : PQ_ERROR_DRIVER, memory ? 2 : 999, "injected"};
     }

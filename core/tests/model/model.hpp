@@ -114,7 +114,7 @@ class model {
   /// The sizes of pages and segments.
   std::map<std::uint64_t, std::uint64_t> memories_;
   std::size_t reservations_ = 0;
-  bool range_free_failed_ = false;
+  bool release_failed_ = false;
   std::map<pq_stream, std::size_t> streams_;
   std::vector<clock> clocks_;
   std::map<pq_event, event_state> events_;
