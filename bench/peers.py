@@ -31,7 +31,7 @@ class Contender:
 
 
 DEFAULT = Contender("pagequilt", "pagequilt", pairs=4_000_000)
-FINER = Contender("pagequilt, page_size=16MiB", "pagequilt:page_size=16MiB")
+EAGER = Contender("pagequilt, stream_waits=eager", "pagequilt:stream_waits=eager")
 AFFINITY = Contender("pagequilt, stream_affinity=on", "pagequilt:stream_affinity=on")
 UNLIMITED = Contender("pagequilt, slack=unlimited", "pagequilt:slack=unlimited")
 PLAIN = Contender("pagequilt, mode=plain", "pagequilt:mode=plain")

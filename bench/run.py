@@ -30,7 +30,7 @@ class Output:
 
 
 def traces(options: argparse.Namespace, others: list[peers.Contender]) -> Output:
-    ours = [peers.DEFAULT, peers.UNLIMITED, peers.FINER, peers.AFFINITY, peers.PLAIN]
+    ours = [peers.DEFAULT, peers.UNLIMITED, peers.EAGER, peers.AFFINITY, peers.PLAIN]
     figures = measure.traces(options.programs, ours + others, options.traces, options.rounds)
     names = [each.name.split(".")[0] for each in options.traces]
     texts = {
@@ -81,6 +81,7 @@ def write(output: Output, device: str, folder: Path) -> None:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="default: all")
+    parser.add_argument("--without", nargs="+", default=[], metavar="PEER", help="by its title")
     parser.add_argument("--out", type=Path, help="a folder for the page and charts; default: docs")
     parser.add_argument("--programs", type=Path, default=ROOT / "build/release/bin")
     parser.add_argument("--rounds", type=int, default=5, help="each time is a median of so many")
@@ -104,6 +105,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as plug_ins:
         compares = on_cuda and {"traces", "operations"} & set(options.parts)
         others = peers.cuda_peers(Path(plug_ins)) if compares else []
+        if unknown := set(options.without) - {each.title for each in others}:
+            sys.exit(f"There is no peer {min(unknown)} to leave out.")
+        others = [each for each in others if each.title not in options.without]
         for part in options.parts:
             if on_cuda or part in ("traces", "operations"):
                 write(run_part(part, options, others), device, options.out or ROOT / "docs")
