@@ -13,6 +13,7 @@ import graphs  # noqa: F401
 import host_memory  # noqa: F401
 import jobs_and_limits  # noqa: F401
 import replays  # noqa: F401
+import serving  # noqa: F401
 import sharing  # noqa: F401
 import streams  # noqa: F401
 import torch

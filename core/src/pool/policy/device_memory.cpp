@@ -101,7 +101,8 @@ std::uint64_t device_memory::peak_live_with(const attempt& asked) const {
 std::uint64_t device_memory::with_slack(std::uint64_t peak_live, std::uint64_t more) const {
   double slack = static_cast<double>(peak_live) * options_.slack_percent / 100;
   // Small pages are the dearest to move, and a small job's share would be only a page or two.
-  if (job_is_small_ && slack > 0) slack = 2 * slack + 3 * area_set::small_page_bytes;
+  if (job_is_small_ && slack > 0)
+    slack = 2 * slack + static_cast<double>(3 * area_set::small_page_bytes + churn_.slack());
   slack += static_cast<double>(more);
   return slack < 0x1p62 ? resizing_.level(peak_live) + static_cast<std::uint64_t>(slack)
                         : UINT64_MAX;
@@ -194,6 +195,7 @@ std::optional<claimed_range> device_memory::claim(attempt& asked, area_id which,
     vmm_failures_ = 0;
     const std::size_t moved = where.missing - where.new_bytes / areas_[which].slot_bytes();
     if (streams_overlap()) moves_.spend(static_cast<std::int64_t>(moved) * move_time);
+    if (job_is_small_) churn_.note_moves(moved, area_set::small_page_bytes, peak_live_with(asked));
   }
   return claimed;
 }
@@ -316,9 +318,12 @@ void device_memory::release_pages(std::uint64_t keep) {
   // Large pages go before small ones.
   for (const area_id which : areas_.ids() | std::views::reverse) {
     if (areas_[which].in_segments()) continue;
-    areas_[which].release(excess(staying(), keep));
+    const std::uint64_t released = areas_[which].release(excess(staying(), keep));
+    if (which == area_set::young) young_released_ += released;
     areas_[which].release_addresses();
   }
+  // Small pages cost too much to make again and again, as a job does that trims at every step.
+  job_is_small_ = job_is_small_ && young_released_ < area_set::small_job_bytes;
 }
 
 std::optional<spent_segment> device_memory::next_to_free() {
@@ -362,6 +367,7 @@ void device_memory::start_afresh() {
   for (timeline& line : context_.order.timelines()) line.demand.peak = line.demand.live;
   streams_apart_ = false;
   vmm_failures_ = 0;
+  churn_ = churn();
   replacing_ = replacement();
   resizing_ = replacement(0);
 }

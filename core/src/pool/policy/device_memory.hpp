@@ -11,6 +11,7 @@
 #include "ledger/replacement.hpp"
 #include "pool/memory/area_set.hpp"
 #include "pool/policy/attempt.hpp"
+#include "pool/policy/churn.hpp"
 #include "pool/policy/pacing.hpp"
 #include "pool/policy/repetition.hpp"
 
@@ -33,6 +34,11 @@ class device_memory {
   [[nodiscard]] bool has_outgrown(const span& addresses) const {
     return !job_is_small_ && areas_.has(area_set::young) &&
            region_of(addresses).owner == &areas_[area_set::young];
+  }
+  /// Call for each search.
+  void note_request(const request& wanted) {
+    pace_.note_request(wanted.user);
+    churn_.note_request(wanted.size);
   }
   /// Call once for a request, before it first asks the driver for memory.
   void begin(attempt& asked);
@@ -187,6 +193,7 @@ class device_memory {
   std::uint64_t mapped_ahead_ = 0;
   pacing pace_;
   repetition repeats_;
+  churn churn_;
   /// Only compared.
   const timeline* main_stream_ = nullptr;
   /// Spent only while streams_overlap().
@@ -199,6 +206,8 @@ class device_memory {
   bool keeps_segments_;
   /// Large blocks go to the young area.
   bool job_is_small_;
+  /// What trims have released of that area.
+  std::uint64_t young_released_ = 0;
   bool lent_large_pages_ = false;
   int vmm_failures_ = 0;
   /// Some request has had to empty the caches, or the device has had too little room.

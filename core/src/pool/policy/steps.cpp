@@ -501,7 +501,7 @@ std::optional<claimed_range> find_memory(attempt& asked, device_memory& memory,
                                          pool_services& pool) {
   pass now{asked, memory, pool};
   choose_preferences(now);
-  memory.pace().note_request(asked.wanted.user);
+  memory.note_request(asked.wanted);
   // Unrolled, the first two steps are called directly. Nearly every request ends there.
 #pragma GCC unroll 32
   for (std::size_t index = 0; index < search_steps.size(); ++index) {
