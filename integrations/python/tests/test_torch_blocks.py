@@ -44,7 +44,8 @@ def test_a_fraction_is_a_limit_and_running_out_is_explained(torch):
     torch._C._cuda_attach_out_of_memory_observer(lambda *facts: observed.append(facts[1]))
     failures = torch.cuda.memory_stats()["num_ooms"]
     blocks = [empty(torch, 96 * MIB) for _ in range(10)]
-    with pytest.raises(torch.OutOfMemoryError, match=r"(?s)^(CUDA|HIP) out of memory\..*limit"):
+    opening = r"(CUDA|HIP) out of memory\. Tried to allocate 400\.00 MiB\. GPU 0 has a total"
+    with pytest.raises(torch.OutOfMemoryError, match=rf"(?s)^{opening}.*limit"):
         empty(torch, 400 * MIB)
     assert (observed, torch.cuda.memory_stats()["num_ooms"]) == ([400 * MIB], failures + 1)
     del blocks[::2]  # No two holes are adjacent.

@@ -22,6 +22,18 @@ constexpr std::size_t largest_request = std::size_t{1} << 47;
 
 c10::Device torch_device(int index) { return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)}; }
 
+/// It opens as PyTorch's own does, since programs read the size from that.
+[[noreturn]] void raise_shortage(std::size_t bytes, int device, std::uint64_t total,
+                                 const std::string& why) {
+  namespace theirs = c10::CachingAllocator;
+  constexpr std::size_t exbibyte = std::size_t{1} << 60;
+  const std::string size =
+      bytes < exbibyte ? theirs::format_size(bytes) : std::string("more than 1EB memory");
+  C10_THROW_ERROR(OutOfMemoryError, c10::str(shortage_title, "Tried to allocate ", size, ". GPU ",
+                                             device, " has a total capacity of ",
+                                             theirs::format_size(total), ".\npagequilt: ", why));
+}
+
 }  // namespace
 
 void allocator::init(int device_count) {
@@ -103,14 +115,16 @@ void allocator::give_up(device_allocator& short_one, std::size_t bytes, native_s
     rejected ? each(index, bytes, memory.reserved().current, total)
              : each(index, bytes, total, free);
   }
-  TORCH_CHECK_WITH(OutOfMemoryError, false, shortage_title, "pagequilt: ", why);
+  raise_shortage(bytes, index, total, why);
 }
 
 void* allocator::allocate_on(std::size_t bytes, const torch_stream& stream) {
   if (bytes == 0) return nullptr;
-  TORCH_CHECK_WITH(OutOfMemoryError, bytes <= largest_request, shortage_title,
-                   "pagequilt: no device has ", format_size(bytes));
   device_allocator& chosen = on(stream.device_index());
+  if (bytes > largest_request) [[unlikely]] {
+    raise_shortage(bytes, stream.device_index(), chosen.memory().free_and_total().second,
+                   "no device has " + format_size(bytes));
+  }
   void* address = nullptr;
   try {
     address = chosen.allocate(bytes, stream);
