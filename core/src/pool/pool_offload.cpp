@@ -174,13 +174,12 @@ void pool::move_block(void* address, location to, std::uint32_t flags, pq_stream
   arena& home = *arenas_.find_any(id);
   if (home.new_blocks == location::asleep)
     throw move.refusal(PQ_ERROR_INVALID_ARGUMENT, "it is asleep; wake its tag first");
-  const std::uint64_t live_before = home.stats().live_bytes;
   move.await_work(stream);
   const block& moved = blocks_.find(address);
   if (moved.home != id) throw move.refusal(PQ_ERROR_INVALID_POINTER, "it has been freed");
   const page_move::page_list its_own = home.pages_of(moved.addresses);
-  // Another thread may have freed a neighbour meanwhile, whose work still uses one of these.
-  if (home.stats().live_bytes != live_before) move.await_freed_blocks();
+  // Meanwhile another thread may have freed a neighbour or released its graph, whose work goes on.
+  move.await_freed_blocks();
   move.move(its_own, to, flags, stream);
 }
 

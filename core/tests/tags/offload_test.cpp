@@ -91,6 +91,16 @@ TEST_P(offloading, waits_for_the_work_on_blocks_that_have_been_freed) {
   EXPECT_EQ(read, 1U);
 }
 
+void declare_to_a_graph(const pool& from, const graph_pool& kept, void* block,
+                        const stream& origin) {
+  const graph_pool::capture announced(kept, origin.get());
+  origin.device().call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
+  from.record_stream(block, origin.get());
+  pq_graph made = nullptr;
+  origin.device().call(&table::capture_end, origin.get(), &made);
+  origin.device().call(&table::graph_destroy, made);
+}
+
 TEST_P(offloading, waits_for_the_work_on_a_freed_block_that_a_graph_keeps) {
   const pool from = paged_pool();
   const tag layer(from, "layer");
@@ -99,14 +109,7 @@ TEST_P(offloading, waits_for_the_work_on_a_freed_block_that_a_graph_keeps) {
   const graph_pool kept(from);
   const patterned_block neighbour(from, layer, kib, data(), 1, reader.get());
   void* freed = layer.allocate(kib, reader.get());
-  {
-    const graph_pool::capture announced(kept, mover.get());
-    gpu().call(&table::capture_begin, mover.get(), PQ_CAPTURE_GLOBAL);
-    from.record_stream(freed, mover.get());
-    pq_graph made = nullptr;
-    gpu().call(&table::capture_end, mover.get(), &made);
-    gpu().call(&table::graph_destroy, made);
-  }
+  declare_to_a_graph(from, kept, freed, mover);
   const stall briefly(gpu(), reader.get(), std::chrono::milliseconds(100));
   const std::uint64_t& read = data().read(reader.get(), neighbour.data());
   from.free(freed, reader.get());
@@ -290,13 +293,20 @@ TEST(offloading_on_the_host, waits_for_a_neighbour_that_is_freed_during_the_call
   const device gpu{backend(hooked)};
   const stream mover(gpu);
   const stream reader(gpu);
-  for (pq_stream on : {mover.get(), no_stream}) {
+  for (const auto& [on, by_a_graph] :
+       {std::pair(mover.get(), false), {no_stream, false}, {no_stream, true}}) {
     const pool from(gpu, pool_options("mode=paged"));
     const tag state(from, "state");
     words cells(gpu);
     const patterned_block moved(from, state, kib, cells, 1, reader.get());
     void* neighbour = state.allocate(kib, reader.get());
     cells.write(reader.get(), neighbour, 42);
+    graph_pool kept(from);
+    const bool is_parked = by_a_graph;
+    if (is_parked) {
+      declare_to_a_graph(from, kept, neighbour, mover);
+      from.free(neighbour, reader.get());
+    }
     reader.synchronize();
     std::optional<stall> briefly;
     const std::uint64_t* read = nullptr;
@@ -304,7 +314,7 @@ TEST(offloading_on_the_host, waits_for_a_neighbour_that_is_freed_during_the_call
       const std::jthread other([&] {
         briefly.emplace(gpu, reader.get(), std::chrono::milliseconds(100));
         read = &cells.read(reader.get(), neighbour);
-        from.free(neighbour, reader.get());
+        is_parked ? kept.release(reader.get()) : from.free(neighbour, reader.get());
       });
     };
     offload(from, moved.data(), on);
