@@ -159,18 +159,26 @@ TEST(policy, gives_small_blocks_the_large_pages_that_cannot_go_yet) {
   EXPECT_LE(after_two_phases(256 * mib, 2 * mib).peak_held_bytes, gib + gib / 64);
 }
 
-TEST(policy, gives_large_pages_to_a_small_job_that_trims_at_every_step) {
+TEST(policy, gives_large_pages_to_a_small_job_while_it_trims_at_every_step) {
   const device on(backend("host"));
   const pool from(on);
-  const auto held_in_a_step = [&] {
-    buffer(from, 100 * mib, nullptr).reset();
+  const auto held_in_a_step = [&](std::size_t bytes) {
+    buffer(from, bytes, nullptr).reset();
     const std::uint64_t held = from.stats().held_bytes;
     on.synchronize();
     from.trim();
     return held;
   };
-  for (int step = 0; step < 6; ++step) EXPECT_EQ(held_in_a_step(), 100 * mib);
-  EXPECT_EQ(held_in_a_step(), 128 * mib);
+  for (int step = 0; step < 6; ++step) EXPECT_EQ(held_in_a_step(100 * mib), 100 * mib);
+  EXPECT_EQ(held_in_a_step(100 * mib), 128 * mib);
+  EXPECT_EQ(held_in_a_step(20 * mib), 20 * mib) << "it would not fill a large page";
+  from.set_limit(gib);
+  EXPECT_EQ(held_in_a_step(100 * mib), 100 * mib);
+  from.set_limit(PQ_NO_LIMIT);
+  EXPECT_EQ(held_in_a_step(100 * mib), 128 * mib);
+  for (int request = 0; request < 10'000; ++request) buffer(from, 20 * mib, nullptr).reset();
+  held_in_a_step(20 * mib);
+  EXPECT_EQ(held_in_a_step(100 * mib), 100 * mib);
 }
 
 TEST(policy, puts_blocks_of_a_few_mebibytes_in_large_gaps_but_not_the_smallest) {

@@ -169,9 +169,9 @@ class Shapes(unittest.TestCase):
             self.assertEqual([run["second"]["moves"] for run in runs], [0] * len(runs))
 
     def test_a_small_job_that_never_repeats_soon_moves_few_pages(self):
-        self.holds(runs := self.runs("random_cache", AFFINITY), 1.5)
+        self.holds(runs := self.runs("random_cache", AFFINITY), 1.3, spare=8 * MIB)
         for run in runs:
-            self.assertLess(run["second"]["milliseconds"], 1.1 * run["alone"]["milliseconds"], run)
+            self.assertLess(run["second"]["milliseconds"], 1.2 * run["alone"]["milliseconds"], run)
         self.holds(self.runs("random_cache", f"{AFFINITY},slack=0"), 1.1)
 
     def test_phases_of_small_and_large_blocks_share_their_pages(self):

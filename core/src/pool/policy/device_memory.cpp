@@ -195,7 +195,11 @@ std::optional<claimed_range> device_memory::claim(attempt& asked, area_id which,
     vmm_failures_ = 0;
     const std::size_t moved = where.missing - where.new_bytes / areas_[which].slot_bytes();
     if (streams_overlap()) moves_.spend(static_cast<std::int64_t>(moved) * move_time);
-    if (job_is_small_) churn_.note_moves(moved, area_set::small_page_bytes, peak_live_with(asked));
+    if (job_is_small_ && moved != 0) {
+      // About what an allocator that moves nothing would hold, with addresses for each stream.
+      const std::uint64_t peak = peak_live_with(asked);
+      churn_.note_moves(moved, peak, peak / (held_if_apart() != 0 ? 2 : 4));
+    }
   }
   return claimed;
 }
@@ -319,11 +323,9 @@ void device_memory::release_pages(std::uint64_t keep) {
   for (const area_id which : areas_.ids() | std::views::reverse) {
     if (areas_[which].in_segments()) continue;
     const std::uint64_t released = areas_[which].release(excess(staying(), keep));
-    if (which == area_set::young) young_released_ += released;
+    if (job_is_small_ && which.large) churn_.note_trim(released);
     areas_[which].release_addresses();
   }
-  // Small pages cost too much to make again and again, as a job does that trims at every step.
-  job_is_small_ = job_is_small_ && young_released_ < area_set::small_job_bytes;
 }
 
 std::optional<spent_segment> device_memory::next_to_free() {
@@ -367,7 +369,6 @@ void device_memory::start_afresh() {
   for (timeline& line : context_.order.timelines()) line.demand.peak = line.demand.live;
   streams_apart_ = false;
   vmm_failures_ = 0;
-  churn_ = churn();
   replacing_ = replacement();
   resizing_ = replacement(0);
 }

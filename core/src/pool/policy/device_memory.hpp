@@ -26,7 +26,8 @@ class device_memory {
 
   [[nodiscard]] area_id home_of(const attempt& asked) const {
     const bool fallback = vmm_failures_ >= most_vmm_failures && !asked.wanted.whole_pages;
-    if (!fallback && !asked.small && job_is_small_ && !outgrows_small_pages(asked))
+    if (!fallback && !asked.small && job_is_small_ && !outgrows_small_pages(asked) &&
+        !is_remade_too_often(asked))
       return area_set::young;
     return {fallback, !asked.small};
   }
@@ -164,6 +165,12 @@ class device_memory {
            asked.wanted.page_bytes > area_set::small_page_bytes ||
            peak_live_with(asked) > area_set::small_job_bytes;
   }
+  /// In a small job that keeps trimming, a block that fills a large page gets those. But not under
+  /// a limit that could not spare the ends of such pages.
+  [[nodiscard]] bool is_remade_too_often(const attempt& asked) const {
+    return churn_.trims_often() && asked.wanted.size >= page_bytes() &&
+           limit() >= 4 * area_set::small_job_bytes;
+  }
   /// Work in flight has made the pool hold much more than has been live.
   [[nodiscard]] bool streams_overlap() const {
     return streams_apart_ || context_.books.planned_held() > context_.books.planned_live() / 2 * 3;
@@ -206,8 +213,6 @@ class device_memory {
   bool keeps_segments_;
   /// Large blocks go to the young area.
   bool job_is_small_;
-  /// What trims have released of that area.
-  std::uint64_t young_released_ = 0;
   bool lent_large_pages_ = false;
   int vmm_failures_ = 0;
   /// Some request has had to empty the caches, or the device has had too little room.
