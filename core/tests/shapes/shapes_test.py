@@ -6,6 +6,7 @@ The device is simulated, and has a clock of its own. Only the pool's allowances 
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 from random import Random
 
 TRACES = Path(__file__).parents[3] / "bench/traces"
+HELD_OUT = (TRACES / "README.md").read_text("utf-8").split("## Held-out jobs")[1]
 MIB = 2**20
 AFFINITY, PLAIN = "stream_affinity=on", "mode=plain"
 
@@ -162,6 +164,15 @@ class Shapes(unittest.TestCase):
                     said = subprocess.check_output([*command, *Path(to).glob("*.csv")])
                     ratio = json.loads(said)["peak_held_bytes"] / run["second"]["held"]
                     self.assertAlmostEqual(ratio, 1, delta=0.05)
+
+    def test_replay_predicts_what_the_held_out_jobs_held_on_a_real_device(self):
+        rows = re.findall(r"^\| (\w+) \|.* ([\d,]+) \|$", HELD_OUT, re.MULTILINE)
+        self.assertEqual(len(rows), len(list(TRACES.glob("held_out/*.gz"))))
+        for name, held in rows:
+            command = [os.environ["PAGEQUILT"], "replay", "--backend=host", "--json"]
+            said = subprocess.check_output([*command, TRACES / f"held_out/{name}.csv.gz"])
+            ratio = json.loads(said)["peak_held_bytes"] / int(held.replace(",", ""))
+            self.assertAlmostEqual(ratio, 1, delta=0.05, msg=name)
 
     def test_a_small_job_gets_small_pages_and_soon_moves_none(self):
         for work in (0, 20):
