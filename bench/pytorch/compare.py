@@ -4,6 +4,7 @@ It needs the pagequilt package, PyTorch and safetensors, and an idle GPU of 80 G
 """
 
 import argparse
+import bisect
 import json
 import os
 import statistics
@@ -15,6 +16,8 @@ from typing import Any
 
 GIB = 2**30
 JOBS = ("training", "decoding", "serving")
+HELD_OUT_JOBS = ("diffusion", "experts", "segmentation", "compiled")
+BATCHES = range(1, 256)
 CAPS = (1.03, 1.06, 1.1, 1.2, 1.35, 1.5)
 
 
@@ -52,11 +55,11 @@ def heading(*cells: object) -> None:
     print("|---" * len(cells) + "|")
 
 
-def compare_jobs(allocators: list[Allocator], passes: int) -> dict[str, int]:
+def compare_jobs(allocators: list[Allocator], jobs: tuple[str, ...], passes: int) -> dict[str, int]:
     """Returns each job's peak of live bytes."""
     heading("Job (peak live)", *(each.name for each in allocators))
     live, held, times = {}, [], []
-    for job in JOBS:
+    for job in jobs:
         memory = [each("start", job) for each in allocators]
         # Taking turns spreads the clock's drift over all alike.
         rounds = [[each("timed_pass") for each in allocators] for _ in range(passes)]
@@ -84,6 +87,14 @@ def compare_caps(allocators: list[Allocator], job: str, live: int) -> None:
             return
 
 
+def compare_largest_batch(allocators: list[Allocator]) -> None:
+    def largest(on: Allocator) -> int:
+        return bisect.bisect_left(BATCHES, True, key=lambda batch: not on("fits_batch", batch))
+
+    heading("", *(each.name for each in allocators))
+    row(f"The largest training batch that fits, up to {BATCHES[-1]}", *map(largest, allocators))
+
+
 def compare_loaders(on: Allocator) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "weights.safetensors")
@@ -101,7 +112,11 @@ def main() -> None:
     parser.add_argument(
         "--also", nargs="+", default=[], metavar="OPTIONS", help="more of pagequilt"
     )
+    parser.add_argument(
+        "--held-out", action="store_true", help="the jobs of other_jobs.py, and the largest batch"
+    )
     options = parser.parse_args()
+    jobs = HELD_OUT_JOBS if options.held_out else JOBS
     allocators = [
         Allocator("pagequilt", ours=""),
         Allocator("default"),
@@ -110,10 +125,12 @@ def main() -> None:
         *(Allocator(f"pagequilt {each}", ours=each) for each in options.also),
     ]
     for each in allocators:
-        each.send("warm_up")
+        each.send("warm_up", jobs)
     for each in allocators:
         print(f"{each.name}: {', '.join(each.receive())}")
-    live = compare_jobs(allocators, options.passes)
+    live = compare_jobs(allocators, jobs, options.passes)
+    if options.held_out:
+        return compare_largest_batch(allocators[:3])
     compare_loaders(allocators[0])
     # cudaMallocAsync's cap counts only live bytes.
     compare_caps(allocators[:3], "training", live["training"])

@@ -5,21 +5,26 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
+import jobs
+import other_jobs
 import pagequilt
 import torch
-from jobs import JOBS, Pass
+from jobs import Pass
 from safetensors.torch import load_file, save_file
+
+JOBS = jobs.JOBS | other_jobs.JOBS
 
 
 class Worker:
     def __init__(self) -> None:
         self._pass: Pass | None = None
 
-    def warm_up(self) -> list[str]:
+    def warm_up(self, names: list[str]) -> list[str]:
         """Loads the libraries' kernels, so that their memory counts against no job."""
-        for name in JOBS:
+        for name in names:
             self._pass = JOBS[name]()
             self.timed_pass()
             self.finish()
@@ -58,14 +63,21 @@ class Worker:
 
     def fits(self, name: str, cap: int) -> bool:
         torch.cuda.set_per_process_memory_fraction(cap / torch.cuda.mem_get_info()[1])
+        finished = self._finishes(lambda: list(JOBS[name]()()))
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        return finished
+
+    def fits_batch(self, batch: int) -> bool:
+        """Four steps of training, on the whole device."""
+        return self._finishes(lambda: list(islice(jobs.training(batch)(), 4)))
+
+    def _finishes(self, work: Callable[[], object]) -> bool:
         try:
-            self._pass = JOBS[name]()
-            self.timed_pass()
+            work()
             finished = True
         except torch.OutOfMemoryError:
             finished = False
         self.finish()
-        torch.cuda.set_per_process_memory_fraction(1.0)
         return finished
 
     def write_weights(self, path: str) -> None:
