@@ -51,7 +51,7 @@ def graph_for_each_bucket() -> Figures:
     weights = ones(640 * MIB)
     source, side = weights[: 6 * MIB], torch.cuda.Stream()
     source.add(1).add(1)
-    kept = []
+    kept: list[tuple[torch.cuda.CUDAGraph, torch.Tensor]] = []
 
     def run() -> None:
         if not kept:
