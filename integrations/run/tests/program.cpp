@@ -96,17 +96,18 @@ void mistakes(const vendor_calls& api) {
 /// For a driver that fails one call, which may be any of these.
 void frees_again(const vendor_calls& api) {
   void* stream = api.new_stream();
-  void* blocks[2] = {};
-  if (api.call("cuMemAlloc", "hipMalloc", &blocks[0], 16 * mib) != 0 ||
-      api.call("cuMemAllocAsync", "hipMallocAsync", &blocks[1], 16 * mib, stream) != 0)
+  void* plain = nullptr;
+  void* in_order = nullptr;
+  if (api.call("cuMemAlloc", "hipMalloc", &plain, 16 * mib) != 0 ||
+      api.call("cuMemAllocAsync", "hipMallocAsync", &in_order, 16 * mib, stream) != 0)
     return;
   const auto twice = [](auto free) {
     if (free() == 0) return;
     std::puts("freed again");
     EXPECT(free() == 0);
   };
-  twice([&] { return api.free(blocks[0]); });
-  twice([&] { return api.call("cuMemFreeAsync", "hipFreeAsync", blocks[1], stream); });
+  twice([&] { return api.free(plain); });
+  twice([&] { return api.call("cuMemFreeAsync", "hipFreeAsync", in_order, stream); });
 }
 
 /// The next owner of the memory must not meet the last one's work.
