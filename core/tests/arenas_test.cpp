@@ -13,16 +13,6 @@ using ::testing::HasSubstr;
 
 class arenas : public pool_test {
  protected:
-  template <class Body>
-  void capture(const arena& into, const stream& origin, Body body) {
-    const arena::capture announced(into, origin.get());
-    gpu().call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
-    body();
-    pq_graph made = nullptr;
-    gpu().call(&table::capture_end, origin.get(), &made);
-    gpu().call(&table::graph_destroy, made);
-  }
-
   static pq_arena_options with_flags(std::uint32_t flags) {
     auto options = sized<pq_arena_options>();
     options.name = "under test";
@@ -40,7 +30,7 @@ TEST_P(arenas, hold_only_the_largest_of_their_graphs_in_any_order) {
     const arena shared(from);
     const stream origin(gpu());
     for (const std::size_t batch : batches) {
-      capture(shared, origin, [&] {
+      capture_into(shared, origin, [&] {
         const buffer input(from, batch * 6 * mib, origin.get());
         const buffer output(from, batch * 6 * mib, origin.get());
       });
@@ -74,7 +64,7 @@ TEST_P(arenas, give_idle_pages_back_unasked_but_not_those_of_a_graph) {
     const pool from = make_pool("mode=paged,page_size=32MiB,slack=0");
     const arena own(from, with_flags(flags));
     const stream work(gpu());
-    capture(own, work, [&] { buffer(from, 64 * mib, work.get()).reset(); });
+    capture_into(own, work, [&] { buffer(from, 64 * mib, work.get()).reset(); });
     from.free(own.allocate(192 * mib, work.get()), work.get());
     work.synchronize();
     const buffer ordinary(from, 128 * mib, work.get());
@@ -107,9 +97,9 @@ TEST_P(arenas, reuse_an_input_that_is_freed_in_a_later_capture) {
   const stream origin(gpu());
   const attachment attach(from, origin.get());
   void* saved = nullptr;
-  capture(shared, origin, [&] { saved = from.allocate(8 * mib, origin.get()); });
+  capture_into(shared, origin, [&] { saved = from.allocate(8 * mib, origin.get()); });
   origin.synchronize();
-  capture(shared, origin, [&] {
+  capture_into(shared, origin, [&] {
     from.free(saved, origin.get());
     EXPECT_EQ(buffer(from, 8 * mib, origin.get()).data(), saved);
   });
@@ -123,7 +113,7 @@ TEST_P(arenas, reuse_an_older_block_in_an_idle_streams_capture_only_if_it_is_tha
     const stream other(gpu());
     const attachment attach(from, origin.get());
     void* input = shared.allocate(8 * mib, own ? origin.get() : other.get());
-    capture(shared, origin, [&] {
+    capture_into(shared, origin, [&] {
       // This takes over the addresses around the input.
       const buffer first(from, 8 * mib, origin.get());
       from.free(input, origin.get());
@@ -145,8 +135,9 @@ TEST_P(arenas, reuse_a_streams_memory_in_its_capture_while_it_is_busy_only_with_
     void* earlier = shared.allocate(8 * mib, origin.get());
     const stall held(origin);
     from.free(earlier, origin.get());
-    capture(shared, origin,
-            [&] { EXPECT_EQ(buffer(from, 8 * mib, origin.get()).data() == earlier, affinity); });
+    capture_into(shared, origin, [&] {
+      EXPECT_EQ(buffer(from, 8 * mib, origin.get()).data() == earlier, affinity);
+    });
   }
 }
 
@@ -157,7 +148,7 @@ TEST_P(arenas, reuse_a_block_that_another_graph_freed_and_keep_its_memory_for_th
   const stream origin(gpu());
   const attachment attach(from, origin.get());
   void* input = first.allocate(8 * mib, origin.get());
-  capture(second, origin, [&] { from.free(input, origin.get()); });
+  capture_into(second, origin, [&] { from.free(input, origin.get()); });
   origin.synchronize();
   void* again = first.allocate(8 * mib, origin.get());
   EXPECT_EQ(again, input);

@@ -26,6 +26,17 @@ void await_thread(Condition done) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
+/// Runs `body` in an announced capture, and discards the graph.
+template <class Body>
+void capture_into(const graph_pool& kept, const stream& origin, Body body) {
+  const graph_pool::capture announced(kept, origin.get());
+  origin.device().call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
+  body();
+  pq_graph made = nullptr;
+  origin.device().call(&table::capture_end, origin.get(), &made);
+  origin.device().call(&table::graph_destroy, made);
+}
+
 inline bool overlap(const void* one, std::size_t bytes, const void* other,
                     std::size_t other_bytes) {
   const auto first = reinterpret_cast<std::uintptr_t>(one);

@@ -25,6 +25,11 @@ def replay(options, paths, work=20):
     return [json.loads(line) for line in said.splitlines()]
 
 
+def predicted_peak(*recording):
+    command = [os.environ["PAGEQUILT"], "replay", "--backend=host", "--json", *recording]
+    return json.loads(subprocess.check_output(command))["peak_held_bytes"]
+
+
 class Shapes(unittest.TestCase):
     def runs(self, shape, options, work=20, seeds=4, steps=40):
         with tempfile.TemporaryDirectory() as folder:
@@ -160,18 +165,14 @@ class Shapes(unittest.TestCase):
                 ):
                     subprocess.check_call([sys.executable, TRACES / "shapes.py", shape, f"{to}/in"])
                     (run,) = replay(f"{options},record={to}/", [f"{to}/in"])
-                    command = [os.environ["PAGEQUILT"], "replay", "--backend=host", "--json"]
-                    said = subprocess.check_output([*command, *Path(to).glob("*.csv")])
-                    ratio = json.loads(said)["peak_held_bytes"] / run["second"]["held"]
+                    ratio = predicted_peak(*Path(to).glob("*.csv")) / run["second"]["held"]
                     self.assertAlmostEqual(ratio, 1, delta=0.05)
 
     def test_replay_predicts_what_the_held_out_jobs_held_on_a_real_device(self):
         rows = re.findall(r"^\| (\w+) \|.* ([\d,]+) \|$", HELD_OUT, re.MULTILINE)
         self.assertEqual(len(rows), len(list(TRACES.glob("held_out/*.gz"))))
         for name, held in rows:
-            command = [os.environ["PAGEQUILT"], "replay", "--backend=host", "--json"]
-            said = subprocess.check_output([*command, TRACES / f"held_out/{name}.csv.gz"])
-            ratio = json.loads(said)["peak_held_bytes"] / int(held.replace(",", ""))
+            ratio = predicted_peak(TRACES / f"held_out/{name}.csv.gz") / int(held.replace(",", ""))
             self.assertAlmostEqual(ratio, 1, delta=0.05, msg=name)
 
     def test_a_small_job_gets_small_pages_and_soon_moves_none(self):

@@ -91,16 +91,6 @@ TEST_P(offloading, waits_for_the_work_on_blocks_that_have_been_freed) {
   EXPECT_EQ(read, 1U);
 }
 
-void declare_to_a_graph(const pool& from, const graph_pool& kept, void* block,
-                        const stream& origin) {
-  const graph_pool::capture announced(kept, origin.get());
-  origin.device().call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
-  from.record_stream(block, origin.get());
-  pq_graph made = nullptr;
-  origin.device().call(&table::capture_end, origin.get(), &made);
-  origin.device().call(&table::graph_destroy, made);
-}
-
 TEST_P(offloading, waits_for_the_work_on_a_freed_block_that_a_graph_keeps) {
   const pool from = paged_pool();
   const tag layer(from, "layer");
@@ -109,7 +99,7 @@ TEST_P(offloading, waits_for_the_work_on_a_freed_block_that_a_graph_keeps) {
   const graph_pool kept(from);
   const patterned_block neighbour(from, layer, kib, data(), 1, reader.get());
   void* freed = layer.allocate(kib, reader.get());
-  declare_to_a_graph(from, kept, freed, mover);
+  capture_into(kept, mover, [&] { from.record_stream(freed, mover.get()); });
   const stall briefly(gpu(), reader.get(), std::chrono::milliseconds(100));
   const std::uint64_t& read = data().read(reader.get(), neighbour.data());
   from.free(freed, reader.get());
@@ -134,12 +124,7 @@ TEST_P(offloading, one_block_moves_the_pages_that_are_its_alone) {
 }
 
 void capture_scratch_space(const pool& from, const graph_pool& kept, const stream& origin) {
-  const graph_pool::capture announced(kept, origin.get());
-  origin.device().call(&table::capture_begin, origin.get(), PQ_CAPTURE_GLOBAL);
-  buffer(from, kib, origin.get()).reset();
-  pq_graph made = nullptr;
-  origin.device().call(&table::capture_end, origin.get(), &made);
-  origin.device().call(&table::graph_destroy, made);
+  capture_into(kept, origin, [&] { buffer(from, kib, origin.get()).reset(); });
 }
 
 TEST_P(offloading, one_block_leaves_a_page_that_has_a_graphs_scratch_space) {
@@ -304,7 +289,7 @@ TEST(offloading_on_the_host, waits_for_a_neighbour_that_is_freed_during_the_call
     graph_pool kept(from);
     const bool is_parked = by_a_graph;
     if (is_parked) {
-      declare_to_a_graph(from, kept, neighbour, mover);
+      capture_into(kept, mover, [&] { from.record_stream(neighbour, mover.get()); });
       from.free(neighbour, reader.get());
     }
     reader.synchronize();
