@@ -159,6 +159,37 @@ TEST(policy, gives_small_blocks_the_large_pages_that_cannot_go_yet) {
   EXPECT_LE(after_two_phases(256 * mib, 2 * mib).peak_held_bytes, gib + gib / 64);
 }
 
+/// In each step, 8 GiB of large blocks come and go, and then that many small blocks of 4 MiB.
+struct alternating_job {
+  explicit alternating_job(std::size_t small_blocks, const std::string& options = "") {
+    const pool from{device(backend("host")), pool_options("page_size=32MiB," + options)};
+    for (int step = 1; step <= 8; ++step) {
+      const std::uint64_t before = from.stats().driver_calls;
+      for (const auto& [count, bytes] : {std::pair{128UL, 64 * mib}, {small_blocks, 4 * mib}}) {
+        std::deque<buffer> phase;
+        while (phase.size() < count) phase.emplace_back(from, bytes, nullptr);
+      }
+      if (step > 3) later_calls += from.stats().driver_calls - before;
+    }
+    extra_bytes = from.stats().peak_held_bytes - 8 * gib;
+  }
+
+  std::uint64_t later_calls = 0;
+  std::uint64_t extra_bytes = 0;
+};
+
+TEST(policy, keeps_pages_of_both_sizes_rather_than_trade_a_few_at_every_step) {
+  const alternating_job job(45);
+  EXPECT_EQ(job.later_calls, 0U);
+  EXPECT_EQ(job.extra_bytes, 180 * mib);
+}
+
+TEST(policy, keeps_both_sizes_only_within_a_hundredth_of_the_peak_the_slack_and_the_limit) {
+  EXPECT_LE(alternating_job(512).extra_bytes, 8 * gib / 40);
+  EXPECT_LE(alternating_job(10, "slack=0").extra_bytes, 32 * mib);
+  EXPECT_LE(alternating_job(45, "limit=8320MiB").extra_bytes, 128 * mib);
+}
+
 TEST(policy, gives_large_pages_to_a_small_job_while_it_trims_at_every_step) {
   const device on(backend("host"));
   const pool from(on);

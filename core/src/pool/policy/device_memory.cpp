@@ -266,6 +266,23 @@ std::optional<claimed_range> device_memory::grow(attempt& asked, area_id which,
   }
 }
 
+std::optional<claimed_range> device_memory::grow_without_trading(attempt& asked, area_id which,
+                                                                 readiness accepts) {
+  const auto share = static_cast<std::uint64_t>(static_cast<double>(peak_live_with(asked)) *
+                                                std::min(options_.slack_percent, 1.0) / 100);
+  const std::uint64_t spare =
+      std::min(excess(share, grown_without_trading_), excess(ceiling(asked, which), held()));
+  if (spare < areas_[which].slot_bytes()) return std::nullopt;
+  // A frugal plan that was short of memory would take itself to be short of addresses.
+  const search_rules allowed{accepts, areas_[which].moves(), UINT64_MAX, true};
+  const auto where = areas_[which].plan(asked.wanted, allowed);
+  if (!where) note_refusal(asked, which);
+  if (!where || where->new_bytes > spare) return std::nullopt;
+  auto claimed = claim(asked, which, *where, allowed);
+  if (claimed) grown_without_trading_ += where->new_bytes;
+  return claimed;
+}
+
 std::uint64_t device_memory::segments_to_replace(const attempt& asked) {
   const area_id home = home_of(asked);
   if (keeps_segments_ || !areas_[home].in_segments()) return 0;
@@ -371,6 +388,7 @@ void device_memory::start_afresh() {
   vmm_failures_ = 0;
   replacing_ = replacement();
   resizing_ = replacement(0);
+  grown_without_trading_ = 0;
 }
 
 }  // namespace pagequilt::core

@@ -17,7 +17,7 @@
 
 namespace pagequilt::core {
 
-/// A pool's areas, taken together. It offers the policy's steps three ways to get memory, and keeps
+/// A pool's areas, taken together. It offers the policy's steps four ways to get memory, and keeps
 /// each under the limit, the device's room, and the levels at which the driver has refused.
 class device_memory {
  public:
@@ -58,7 +58,7 @@ class device_memory {
   /// What the pool may hold for that peak of live bytes: the slack, and `more`, on top.
   [[nodiscard]] std::uint64_t with_slack(std::uint64_t peak_live, std::uint64_t more) const;
 
-  // These three return nothing if no place fits, or the driver refuses. They may queue spent
+  // These four return nothing if no place fits, or the driver refuses. They may queue spent
   // segments, which the caller must free.
 
   /// Claims the cheapest place in one area that the rules allow.
@@ -69,6 +69,10 @@ class device_memory {
   /// Grows as little as will do, releasing other idle memory to stay near `target` bytes held.
   std::optional<claimed_range> grow(attempt& asked, area_id which, std::uint64_t target,
                                     search_rules allowed);
+  /// The same, but releases nothing. All such growth since a trim stays within 1% of the peak of
+  /// live bytes, or the slack if that is less.
+  std::optional<claimed_range> grow_without_trading(attempt& asked, area_id which,
+                                                    readiness accepts);
 
   /// How many bytes of idle segments should go before the request gets a new one.
   std::uint64_t segments_to_replace(const attempt& asked);
@@ -208,6 +212,7 @@ class device_memory {
   replacement replacing_;
   /// For pages that make room for those of another size, or that leave an arena.
   replacement resizing_{0};
+  std::uint64_t grown_without_trading_ = 0;
   bool streams_apart_ = false;
   /// Idle segments stay until a trim or a shortage.
   bool keeps_segments_;

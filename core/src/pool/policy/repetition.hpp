@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -27,6 +28,11 @@ class repetition {
     return places_[places_.size() - steps * period_];
   }
 
+  /// Whether the latest requests follow an earlier step, though perhaps not yet the whole of it.
+  [[nodiscard]] bool has_begun() const {
+    return period_ != 0 && matched_ >= std::min(period_, least_telling_match);
+  }
+
   /// Adds a request that has been served.
   void note(std::uint32_t key, earlier_place place) noexcept {
     const bool goes_on = continues(key);
@@ -44,6 +50,8 @@ class repetition {
 
  private:
   static constexpr std::uint32_t of_size = 0xFFFF;
+  /// Shorter runs also match by chance in a job whose shapes vary.
+  static constexpr std::size_t least_telling_match = 64;
 
   /// Once a step has repeated, only sizes must match. One block more or less that stays live, as
   /// at the end of an epoch, would otherwise send every other block to a new place. That differs

@@ -111,6 +111,11 @@ std::uint64_t idle_in_other_size(pass& now) {
   return other.moves() ? other.releasable() : 0;
 }
 
+/// The next step would want those pages back, and so would every later one.
+bool trade_would_recur(pass& now) {
+  return now.memory.repeats().has_begun() && idle_in_other_size(now) != 0;
+}
+
 bool small_pages_would_do(pass& now) {
   // Within the slack, the request has only lacked addresses.
   return !now.asked.small &&
@@ -258,6 +263,10 @@ found stop_if_pacing_allows(pass& now) {
       asked.own_work.reached() || std::ranges::any_of(now.order.timelines(), starves);
   const bool may = pace.may_pause(asked.wanted.size, asked.pauses, costly);
   return may ? stop_for<detour::catching_up>(now) : std::nullopt;
+}
+
+found keep_both_page_sizes(pass& now) {
+  return now.memory.grow_without_trading(now.asked, now.home, now.accepts);
 }
 
 found borrow_small_pages(pass& now) {
@@ -477,6 +486,7 @@ constexpr auto search_steps = std::to_array<step<found>>({
     {"replace segments rather than grow", segments_could_be_replaced,
      stop_for<detour::replacing_segments>},
     {"call in the caches' idle pages", always, call_in_idle_pages},
+    {"keep idle pages of both sizes", trade_would_recur, keep_both_page_sizes},
     // For a job whose phases differ in their blocks' sizes.
     {"borrow small pages", small_pages_would_do, borrow_small_pages},
     {"borrow large pages", large_pages_would_do, borrow_large_pages},
