@@ -80,7 +80,9 @@ CASE_WITH(measuring, driver, measure, pinned_copies, full, "SPEED-1") {
 }
 
 CASE_WITH(measuring, driver, measure, pageable_copies, full, "SPEED-1") {
-  time_both_ways("pageable", pageable_memory(bytes).get());
+  // From the heap, as a program's is. The huge pages of pageable_memory would change the rate.
+  std::vector<std::byte> memory(bytes);
+  time_both_ways("pageable", memory.data());
 }
 
 CASE_WITH(measuring, driver, measure, device_copies, full, "SPEED-1") {
