@@ -1,7 +1,9 @@
 // The policy's steps, as the report of a failed request lists them. A new step gets a case here.
 #include <nlohmann/json.hpp>
 
+#include <array>
 #include <deque>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -159,35 +161,42 @@ TEST(policy, gives_small_blocks_the_large_pages_that_cannot_go_yet) {
   EXPECT_LE(after_two_phases(256 * mib, 2 * mib).peak_held_bytes, gib + gib / 64);
 }
 
-/// In each step, 8 GiB of large blocks come and go, and then that many small blocks of 4 MiB.
+/// In each step, large blocks of 64 MiB come and go, and then small ones of 4 MiB.
 struct alternating_job {
-  explicit alternating_job(std::size_t small_blocks, const std::string& options = "") {
+  alternating_job(std::size_t large, std::size_t small, const std::string& options = "") {
     const pool from{device(backend("host")), pool_options("page_size=32MiB," + options)};
-    for (int step = 1; step <= 8; ++step) {
+    for (std::uint64_t& of_step : calls) {
       const std::uint64_t before = from.stats().driver_calls;
-      for (const auto& [count, bytes] : {std::pair{128UL, 64 * mib}, {small_blocks, 4 * mib}}) {
+      for (const auto& [count, bytes] : {std::pair{large, 64 * mib}, {small, 4 * mib}}) {
         std::deque<buffer> phase;
         while (phase.size() < count) phase.emplace_back(from, bytes, nullptr);
       }
-      if (step > 3) later_calls += from.stats().driver_calls - before;
+      of_step = from.stats().driver_calls - before;
     }
-    extra_bytes = from.stats().peak_held_bytes - 8 * gib;
+    extra_bytes = from.stats().peak_held_bytes - large * 64 * mib;
   }
 
-  std::uint64_t later_calls = 0;
+  std::array<std::uint64_t, 30> calls{};
   std::uint64_t extra_bytes = 0;
 };
 
 TEST(policy, keeps_pages_of_both_sizes_rather_than_trade_a_few_at_every_step) {
-  const alternating_job job(45);
-  EXPECT_EQ(job.later_calls, 0U);
+  const alternating_job job(128, 45);
+  EXPECT_EQ(std::ranges::max(job.calls | std::views::drop(3)), 0U);
   EXPECT_EQ(job.extra_bytes, 180 * mib);
 }
 
 TEST(policy, keeps_both_sizes_only_within_a_hundredth_of_the_peak_the_slack_and_the_limit) {
-  EXPECT_LE(alternating_job(512).extra_bytes, 8 * gib / 40);
-  EXPECT_LE(alternating_job(10, "slack=0").extra_bytes, 32 * mib);
-  EXPECT_LE(alternating_job(45, "limit=8320MiB").extra_bytes, 128 * mib);
+  EXPECT_LE(alternating_job(128, 512).extra_bytes, 8 * gib / 40);
+  EXPECT_LE(alternating_job(128, 10, "slack=0").extra_bytes, 32 * mib);
+  EXPECT_LE(alternating_job(128, 45, "limit=8320MiB").extra_bytes, 128 * mib);
+}
+
+TEST(policy, soon_stops_releasing_a_large_page_at_every_step) {
+  const alternating_job job(8, 20);
+  // Polling the stream takes a few calls, and a trade about 40.
+  EXPECT_LT(std::ranges::max(job.calls | std::views::drop(8)), 10U);
+  EXPECT_LE(job.extra_bytes, 32 * mib);
 }
 
 TEST(policy, gives_large_pages_to_a_small_job_while_it_trims_at_every_step) {

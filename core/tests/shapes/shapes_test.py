@@ -14,6 +14,8 @@ import unittest
 from pathlib import Path
 from random import Random
 
+from shapes import Trace
+
 TRACES = Path(__file__).parents[3] / "bench/traces"
 HELD_OUT = (TRACES / "README.md").read_text("utf-8").split("## Held-out jobs")[1]
 MIB = 2**20
@@ -53,6 +55,35 @@ class Shapes(unittest.TestCase):
 
     def test_a_job_whose_outputs_outlive_their_step_settles_too(self):
         self.settles("kept_outputs", 16, 1.05)
+
+    def test_a_job_whose_large_blocks_borrow_small_pages_settles_too(self):
+        activations = [each * 2 * MIB for each in (3, 1, 4, 1)] * 12
+        weights = [each * MIB for each in (3, 1, 4, 4)] * 12
+        trace, outputs, runs = Trace(), [], []
+        for size in 3 * weights:
+            trace.allocate(size)
+        for step in range(1, 61):
+            saved, gradients = [], []
+            for size in activations:
+                scratch = trace.allocate(size)
+                saved.append(trace.allocate(size))
+                trace.free([scratch])
+            old, outputs = outputs, [trace.allocate(4_096_000)]
+            trace.free(old)
+            incoming = trace.allocate(activations[-1])
+            for size, weight in zip(activations[::-1], weights[::-1], strict=True):
+                outgoing = trace.allocate(size)
+                gradients.append(trace.allocate(weight))
+                trace.free([incoming, saved.pop()])
+                incoming = outgoing
+            trace.free([incoming])
+            trace.free([trace.allocate(size) for size in weights] + gradients)
+            if step in (20, 60):
+                with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
+                    print(*trace.rows, sep="\n", file=file, flush=True)
+                    runs += replay(AFFINITY, [file.name])
+        self.assertEqual(runs[0]["first"]["moves"], runs[1]["first"]["moves"])
+        self.assertLess(runs[1]["first"]["held"], 1.06 * runs[1]["live"])
 
     def holds(self, runs, ratio, spare=0):
         for run in runs:

@@ -114,7 +114,7 @@ class device_memory {
   /// To a small block, since the caches' idle pages were last called in.
   [[nodiscard]] bool has_lent_large_pages() const { return lent_large_pages_; }
   void note_lent_large_pages(bool lent) { lent_large_pages_ = lent; }
-  /// An arena has had to give memory back, and may want it again.
+  /// An arena or an area has had to give memory back, and may want it again.
   void note_taken_back(std::uint64_t bytes, const attempt& asked) {
     resizing_.note(bytes, peak_live_with(asked));
   }

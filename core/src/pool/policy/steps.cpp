@@ -179,6 +179,10 @@ found return_to_earlier_place(lookup& now) {
     if (there.address == 0) break;
     if (found again = now.memory.areas()[now.home].take_ready_at(now.asked.wanted, there))
       return again;
+    // It may have borrowed small pages.
+    area& other = now.memory.areas()[now.home.other_size()];
+    if (found again = other.moves() ? other.take_ready_at(now.asked.wanted, there) : std::nullopt)
+      return again;
   }
   return std::nullopt;
 }
@@ -282,7 +286,10 @@ found borrow_small_pages(pass& now) {
 found borrow_large_pages(pass& now) {
   // A small block may keep a whole page in use, so a page is better released, if it can be.
   const area_id large = now.home.other_size();
-  if (now.memory.areas()[large].release(now.asked.wanted.size) != 0) return std::nullopt;
+  if (const std::uint64_t released = now.memory.areas()[large].release(now.asked.wanted.size)) {
+    if (now.memory.repeats().has_begun()) now.memory.note_taken_back(released, now.asked);
+    return std::nullopt;
+  }
   found lent = now.memory.take(now.asked, large,
                                {.accepts = now.accepts, .may_move = true, .thorough = true});
   if (lent) now.memory.note_lent_large_pages(true);
