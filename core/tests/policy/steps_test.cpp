@@ -163,8 +163,12 @@ TEST(policy, gives_small_blocks_the_large_pages_that_cannot_go_yet) {
 
 /// In each step, large blocks of 64 MiB come and go, and then small ones of 4 MiB.
 struct alternating_job {
-  alternating_job(std::size_t large, std::size_t small, const std::string& options = "") {
+  alternating_job(std::size_t large, std::size_t small, const std::string& options = "",
+                  bool offloads = false) {
     const pool from{device(backend("host")), pool_options("page_size=32MiB," + options)};
+    const tag cold(from, "cold");
+    void* away = offloads ? cold.allocate(32 * mib, nullptr) : nullptr;
+    if (offloads) cold.offload();
     for (std::uint64_t& of_step : calls) {
       const std::uint64_t before = from.stats().driver_calls;
       for (const auto& [count, bytes] : {std::pair{large, 64 * mib}, {small, 4 * mib}}) {
@@ -174,6 +178,7 @@ struct alternating_job {
       of_step = from.stats().driver_calls - before;
     }
     extra_bytes = from.stats().peak_held_bytes - large * 64 * mib;
+    from.free(away, nullptr);
   }
 
   std::array<std::uint64_t, 30> calls{};
@@ -192,11 +197,21 @@ TEST(policy, keeps_both_sizes_only_within_a_hundredth_of_the_peak_the_slack_and_
   EXPECT_LE(alternating_job(128, 45, "limit=8320MiB").extra_bytes, 128 * mib);
 }
 
-TEST(policy, soon_stops_releasing_a_large_page_at_every_step) {
+TEST(policy, soon_stops_releasing_a_large_page_at_every_step_unless_the_job_offloads) {
   const alternating_job job(8, 20);
   // Polling the stream takes a few calls, and a trade about 40.
   EXPECT_LT(std::ranges::max(job.calls | std::views::drop(8)), 10U);
   EXPECT_LE(job.extra_bytes, 32 * mib);
+  EXPECT_GT(alternating_job(8, 20, "", true).calls[8], 10U);
+}
+
+TEST(policy, allows_itself_little_more_for_a_trade_that_does_not_recur) {
+  const pool from{device(backend("host")), pool_options("page_size=32MiB")};
+  for (const std::size_t bytes : {64 * mib, 64 * mib, 64 * mib, 64 * mib, 2 * mib}) {
+    std::deque<buffer> phase;
+    while (phase.size() < 4 * gib / bytes) phase.emplace_back(from, bytes, nullptr);
+  }
+  EXPECT_LE(from.stats().peak_held_bytes, 4 * gib + 4 * gib / 32);
 }
 
 TEST(policy, gives_large_pages_to_a_small_job_while_it_trims_at_every_step) {

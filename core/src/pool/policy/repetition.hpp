@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "pool/memory/placement.hpp"
@@ -31,6 +32,10 @@ class repetition {
   /// Whether the latest requests follow an earlier step, though perhaps not yet the whole of it.
   [[nodiscard]] bool has_begun() const {
     return period_ != 0 && matched_ >= std::min(period_, least_telling_match);
+  }
+  /// The same, but true only once between two requests: a job may have stopped making any.
+  bool has_gone_on() {
+    return has_begun() && std::exchange(last_asked_at_, keys_.size()) != keys_.size();
   }
 
   /// Adds a request that has been served.
@@ -76,6 +81,7 @@ class repetition {
   /// How many of the latest equal it in size only.
   std::size_t by_size_alone_ = 0;
   std::size_t since_search_ = 0;
+  std::size_t last_asked_at_ = 0;
 };
 
 }  // namespace pagequilt::core

@@ -287,7 +287,11 @@ found borrow_large_pages(pass& now) {
   // A small block may keep a whole page in use, so a page is better released, if it can be.
   const area_id large = now.home.other_size();
   if (const std::uint64_t released = now.memory.areas()[large].release(now.asked.wanted.size)) {
-    if (now.memory.repeats().has_begun()) now.memory.note_taken_back(released, now.asked);
+    // A job that offloads is short of memory, and its moves cost far more than this trade.
+    const ledger& books = now.memory.context().books;
+    if (books.live_on_device() == books.bytes(byte_state::live) &&
+        now.memory.repeats().has_gone_on())
+      now.memory.note_taken_back(released, now.asked);
     return std::nullopt;
   }
   found lent = now.memory.take(now.asked, large,
