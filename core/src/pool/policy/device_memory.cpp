@@ -273,7 +273,7 @@ std::optional<claimed_range> device_memory::grow_without_trading(attempt& asked,
   const std::uint64_t spare =
       std::min(excess(share, grown_without_trading_), excess(ceiling(asked, which), held()));
   if (spare < areas_[which].slot_bytes()) return std::nullopt;
-  // A frugal plan that was short of memory would take itself to be short of addresses.
+  // Growth is checked afterwards, since a frugal plan that finds no place reserves more addresses.
   const search_rules allowed{accepts, areas_[which].moves(), UINT64_MAX, true};
   const auto where = areas_[which].plan(asked.wanted, allowed);
   if (!where) note_refusal(asked, which);
