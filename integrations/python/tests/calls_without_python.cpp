@@ -1,22 +1,59 @@
 // Calls of the allocator that only an extension can make. Each acts on the current stream.
 #include <c10/cuda/CUDACachingAllocator.h>
 
+#include <cstdio>
+#include <string>
+#include <vector>
+
 namespace {
 
 namespace api = c10::cuda::CUDACachingAllocator;
 
+/// Frees its block as late as an extension's static or thread-local tensor is freed.
+struct late_block {
+  late_block() = default;
+  late_block(const late_block&) = delete;
+  late_block& operator=(const late_block&) = delete;
+  ~late_block() {
+    // Overwrites what the thread's other variables have freed, with bytes that name no stream.
+    std::vector<std::vector<char>> litter(3000);
+    for (std::size_t i = 0; i < litter.size(); ++i) litter[i].assign(24 + i % 3 * 16, '\x15');
+    block.clear();
+    std::puts("freed");
+  }
+
+  c10::DataPtr block;
+};
+
+#if PAGEQUILT_TORCH_VERSION >= 212
 int held_at_rejection = -1;
+#endif
 
 }  // namespace
 
 extern "C" {
 
+void keep_until_exit() {
+  static late_block kept;
+  kept.block = api::get()->allocate(512);
+}
+void keep_until_thread_ends() {
+  thread_local late_block kept;
+  kept.block = api::get()->allocate(512);
+}
+void name_compile_context() {
+  std::string name = "a context";
+  api::pushCompileContext(name);
+}
+
+#if PAGEQUILT_TORCH_VERSION >= 212
 void observe_rejections() {
   api::attachOomRejectionObserver([](std::int64_t, std::size_t, std::size_t held, std::size_t) {
     held_at_rejection = static_cast<int>(held >> 20);
   });
 }
 int rejected_with_mib_held() { return held_at_rejection; }
+#endif
 
 #if PAGEQUILT_TORCH_VERSION >= 213
 int begin_marked_capture() {

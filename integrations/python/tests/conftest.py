@@ -6,9 +6,11 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pagequilt
 import pytest
+from pagequilt import _adapter_build
 
 MIB = 2**20
 GIB = 2**30
@@ -118,3 +120,15 @@ def holds(tensor, value):
 def hold_up(torch):
     """Keeps the current stream busy for about a quarter of a second."""
     torch.cuda._sleep(500_000_000)
+
+
+@pytest.fixture(scope="session")
+def extension(installed, tmp_path_factory):
+    """The path of calls_without_python.cpp, compiled."""
+    build = _adapter_build.installed_torch()
+    source = Path(__file__).with_name("calls_without_python.cpp")
+    output = tmp_path_factory.mktemp("extension") / "calls.so"
+    libraries = [f"-L{build.folder}/lib", "-lc10", "-lc10_cuda"]
+    command = ["c++", *_adapter_build.flags_for(build), "-shared", "-fPIC", source, "-o", output]
+    subprocess.run([*command, *libraries], check=True)
+    return str(output)

@@ -1,24 +1,9 @@
 """The device allocator's methods that releases after 2.11 have added."""
 
 import ctypes
-import subprocess
-from pathlib import Path
 
 import pytest
 from conftest import MIB, empty, filled, holds, since
-from pagequilt import _adapter_build
-
-
-@pytest.fixture(scope="module")
-def extension(installed, tmp_path_factory):
-    """The path of calls_without_python.cpp, compiled."""
-    build = _adapter_build.installed_torch()
-    source = Path(__file__).with_name("calls_without_python.cpp")
-    output = tmp_path_factory.mktemp("extension") / "calls.so"
-    libraries = [f"-L{build.folder}/lib", "-lc10", "-lc10_cuda"]
-    command = ["c++", *_adapter_build.flags_for(build), "-shared", "-fPIC", source, "-o", output]
-    subprocess.run([*command, *libraries], check=True)
-    return str(output)
 
 
 @since(12)

@@ -61,19 +61,27 @@ def test_a_fraction_does_not_lift_the_configured_limit(python):
     assert "torch.OutOfMemoryError" in said
 
 
-def test_a_tensor_can_be_freed_during_exit(python):
-    # As an extension's static tensor is: after Python, and after the thread's own variables.
-    script = """
-        import ctypes, torch
-        capsule = torch.utils.dlpack.to_dlpack(torch.empty(9, device="cuda"))
-        python, address = ctypes.pythonapi, ctypes.c_void_p
-        python.Py_IncRef(ctypes.py_object(capsule))
-        python.PyCapsule_GetPointer.restype = address
-        managed = python.PyCapsule_GetPointer(ctypes.py_object(capsule), b"dltensor")
-        deleter = address.from_address(managed + 56)
-        print(ctypes.CDLL(None)["__cxa_atexit"](deleter, address(managed), None))
+@pytest.mark.parametrize(
+    "call",
+    [
+        "calls.keep_until_exit()",
+        "pool.submit(calls.keep_until_exit).result()",
+        "calls.keep_until_thread_ends()",
+        "pool.submit(calls.keep_until_thread_ends).result()",
+    ],
+)
+def test_a_block_can_be_freed_after_its_threads_variables_have_gone(python, extension, call):
+    script = f"""
+        import ctypes, os, torch
+        from concurrent.futures import ThreadPoolExecutor
+        calls, pool = ctypes.CDLL(os.environ["EXTENSION"]), ThreadPoolExecutor()
+        torch.cuda.init()
+        torch.cuda.memory._record_memory_history(context=None)
+        {call}
+        torch.cuda.current_stream()
+        calls.name_compile_context()
     """
-    assert python(*LAUNCH, script=script) == "0"
+    assert python(*LAUNCH, script=script, EXTENSION=extension) == "freed"
 
 
 def test_vllm_all_reduce_can_export_a_graphs_buffers(python):

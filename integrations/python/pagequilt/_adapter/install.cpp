@@ -2,11 +2,13 @@
 #include "allocator.hpp"
 #include "copies.hpp"
 #include "pinned/pinned_allocator.hpp"
+#include "thread_exit.hpp"
 
 /// Returns zero, and changes nothing, if PyTorch has begun to use its own allocator.
 extern "C" PQ_EXPORT int pq_torch_install(int plain_private_pools, int all_registered) {
   using namespace pagequilt::adapter;
   if (api::get()->initialized()) return 0;
+  watch_for_thread_exit<ahead_of::static_variables>();
   allocator& ours = allocator::instance();
   ours.choose({plain_private_pools != 0, all_registered != 0});
   api::allocator.store(&ours);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "device/device_allocator.hpp"
+#include "thread_exit.hpp"
 
 namespace pagequilt::adapter {
 
@@ -57,6 +58,7 @@ device_allocator::block device_allocator::remove_block(void* address, const stac
 }
 
 void* device_allocator::allocate(std::size_t bytes, const torch_stream& stream) {
+  watch_for_thread_exit<ahead_of::current_stream>();
   const native_stream handle = stream.stream();
   stack_trace stack = history_.gather(api::RecordContext::STATE);
   if (routed_.load(std::memory_order_acquire)) {
@@ -78,15 +80,20 @@ bool device_allocator::free(void* address, const stack_trace& stack) {
   if (blocks_.find(address) == blocks_.end()) return false;
   const block freed = remove_block(address, stack);
   held.unlock();
-  // Attach the current stream: if it only reads tensors of other streams, the pool does not know it
-  // yet. Many programs never declare such a use, since PyTorch's allocator gives a block back to
-  // its own stream alone.
-  const torch_stream current = current_stream();
-  if (current.stream() != freed.stream) supply_.attach(current);
+  bool is_current = false;
+  if (!thread_is_ending) {
+    const torch_stream current = current_stream();
+    watch_for_thread_exit<ahead_of::current_stream>();
+    is_current = current.stream() == freed.stream;
+    // If the current stream only reads tensors of other streams, the pool does not know it yet.
+    // Many programs never declare such a use, since PyTorch's allocator gives a block back to its
+    // own stream alone.
+    if (!is_current) supply_.attach(current);
+  }
   // The block's stream may be gone, or in a state that fails the free. Then it must not be named.
   pq_pool* const shared = supply_.shared().get();
   // A capture reuses only what is freed on its stream by name.
-  const bool nameable = freed.lasting_stream || (freed.home && current.stream() == freed.stream);
+  const bool nameable = freed.lasting_stream || (freed.home && is_current);
   if (!nameable || pq_free(shared, address, freed.stream) != PQ_SUCCESS) {
     pq_free_on_own_stream(shared, address);
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "thread_exit.hpp"
+
 namespace pagequilt::adapter {
 namespace {
 
@@ -40,9 +42,11 @@ void history::add_tracker(api::AllocatorTraceTracker tracker) {
 
 api::TraceEntry history::entry(action what, int device, span memory, native_stream stream,
                                pool_id in, stack_trace stack) {
+  const bool has_context = !thread_is_ending && !compile_contexts.empty();
   api::TraceEntry made(what, static_cast<c10::DeviceIndex>(device), memory.address, memory.bytes,
                        stream, in, 0, std::move(stack),
-                       compile_contexts.empty() ? "N/A" : compile_contexts.back(), user_metadata);
+                       has_context ? compile_contexts.back() : "N/A",
+                       thread_is_ending ? "" : user_metadata);
   made.time_.t_ = microseconds_now();
   return made;
 }
