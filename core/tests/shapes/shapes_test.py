@@ -27,6 +27,12 @@ def replay(options, paths, work=20):
     return [json.loads(line) for line in said.splitlines()]
 
 
+def replay_rows(options, rows, work=20, times=1):
+    with tempfile.NamedTemporaryFile("w", suffix=".csv") as trace:
+        print("op,id,bytes,stream", *rows, sep="\n", file=trace, flush=True)
+        return replay(options, [trace.name] * times, work)
+
+
 def predicted_peak(*recording):
     command = [os.environ["PAGEQUILT"], "replay", "--backend=host", "--json", *recording]
     return json.loads(subprocess.check_output(command))["peak_held_bytes"]
@@ -79,9 +85,7 @@ class Shapes(unittest.TestCase):
             trace.free([incoming])
             trace.free([trace.allocate(size) for size in weights] + gradients)
             if step in (20, 60):
-                with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
-                    print(*trace.rows, sep="\n", file=file, flush=True)
-                    runs += replay(AFFINITY, [file.name])
+                runs += replay_rows(AFFINITY, trace.rows[1:])
         self.assertEqual(runs[0]["first"]["moves"], runs[1]["first"]["moves"])
         self.assertLess(runs[1]["first"]["held"], 1.06 * runs[1]["live"])
 
@@ -98,9 +102,7 @@ class Shapes(unittest.TestCase):
             rows += [f"alloc,{n},{size},0", *(f"free,{each},0,0" for each in due.pop(n, []))]
             if n % 500 == 0:
                 rows.append(f"alloc,{10**6 + n},{6 * MIB},0")
-        with tempfile.NamedTemporaryFile("w", suffix=".csv") as trace:
-            print("op,id,bytes,stream", *rows, sep="\n", file=trace, flush=True)
-            (run,) = replay("page_size=32MiB", [trace.name], work=0)
+        (run,) = replay_rows("page_size=32MiB", rows, work=0)
         self.assertLess(run["first"]["mappings"] * 32 * MIB, 4 * run["first"]["held"])
 
     def test_streams_hold_two_working_sets_at_most(self):
@@ -118,10 +120,8 @@ class Shapes(unittest.TestCase):
                 self.assertLess(run["second"]["milliseconds"], 1.02 * run["alone"]["milliseconds"])
 
     def test_quick_streams_pause_the_host_only_at_first(self):
-        with tempfile.NamedTemporaryFile("w", suffix=".csv") as trace:
-            rows = (f"{op},1,{256 * MIB},{n % 16}" for n in range(4000) for op in ("alloc", "free"))
-            print("op,id,bytes,stream", *rows, sep="\n", file=trace, flush=True)
-            (run,) = replay(AFFINITY, [trace.name], work=500)
+        rows = (f"{op},1,{256 * MIB},{n % 16}" for n in range(4000) for op in ("alloc", "free"))
+        (run,) = replay_rows(AFFINITY, rows, work=500)
         self.assertLess(run["second"]["milliseconds"], 1.02 * run["alone"]["milliseconds"])
 
     def test_streams_that_could_overlap_pause_the_host_only_at_first(self):
@@ -129,9 +129,7 @@ class Shapes(unittest.TestCase):
         for turn in range(1500):
             rows += [f"{op},1,{MIB},{turn % 4}" for _ in range(40) for op in ("alloc", "free")]
             rows += [f"{op},1,{2048 * MIB},{turn % 4}" for op in ("alloc", "free")]
-        with tempfile.NamedTemporaryFile("w", suffix=".csv") as trace:
-            print("op,id,bytes,stream", *rows, sep="\n", file=trace, flush=True)
-            (run,) = replay(AFFINITY, [trace.name], work=40)
+        (run,) = replay_rows(AFFINITY, rows, work=40)
         self.assertLess(run["second"]["milliseconds"], 1.02 * run["alone"]["milliseconds"])
 
     def test_small_blocks_in_borrowed_pages_do_not_keep_the_host_pausing(self):
@@ -139,19 +137,15 @@ class Shapes(unittest.TestCase):
         for turn in range(3000):
             for size in [MIB if turn >= 2000 else 2048 * MIB] * 40 + [2048 * MIB]:
                 rows += [f"{op},1,{size},{turn % 4}" for op in ("alloc", "free")]
-        with tempfile.NamedTemporaryFile("w", suffix=".csv") as trace:
-            print("op,id,bytes,stream", *rows, sep="\n", file=trace, flush=True)
-            for run in replay(AFFINITY, [trace.name] * 3, work=40):
-                self.assertLess(run["second"]["milliseconds"], 1.01 * run["alone"]["milliseconds"])
+        for run in replay_rows(AFFINITY, rows, work=40, times=3):
+            self.assertLess(run["second"]["milliseconds"], 1.01 * run["alone"]["milliseconds"])
 
     def test_overlapping_streams_stop_trading_pages(self):
         with gzip.open(TRACES / "multistream_serve.csv.gz", "rt") as recorded:
             rows = [line.split(",") for line in recorded.read().splitlines()[1:]]
         freed = {block for op, block, _, stream in rows if op == "free" and stream != "0"}
         requests = [",".join(row) for row in rows if row[1] in freed]
-        with tempfile.NamedTemporaryFile("w", suffix=".csv") as trace:
-            print("op,id,bytes,stream", *requests * 15, sep="\n", file=trace, flush=True)
-            (run,) = replay(AFFINITY, [trace.name])
+        (run,) = replay_rows(AFFINITY, requests * 15)
         self.assertLess(run["second"]["milliseconds"], 1.02 * run["alone"]["milliseconds"])
 
     def test_streams_that_share_addresses_hold_no_more_than_if_they_did_not(self):
@@ -166,9 +160,7 @@ class Shapes(unittest.TestCase):
         for turn in range(1600):
             sizes = [(8 + 13 * n % 70) * MIB for n in range(12)]
             rows += [f"{op},1,{size},{turn % 4}" for size in sizes for op in ("alloc", "free")]
-        with tempfile.NamedTemporaryFile("w", suffix=".csv") as trace:
-            print("op,id,bytes,stream", *rows, sep="\n", file=trace, flush=True)
-            (run,) = replay(PLAIN, [trace.name], work=100)
+        (run,) = replay_rows(PLAIN, rows, work=100)
         self.assertLess(run["second"]["milliseconds"], 1.02 * run["alone"]["milliseconds"])
 
     def test_segments_follow_the_sizes(self):
