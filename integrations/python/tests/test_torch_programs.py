@@ -61,6 +61,21 @@ def test_a_fraction_does_not_lift_the_configured_limit(python):
     assert "torch.OutOfMemoryError" in said
 
 
+def test_a_tensor_can_be_freed_during_exit(python):
+    # As an extension's static tensor is: after Python, and after the thread's own variables.
+    script = """
+        import ctypes, torch
+        capsule = torch.utils.dlpack.to_dlpack(torch.empty(9, device="cuda"))
+        python, address = ctypes.pythonapi, ctypes.c_void_p
+        python.Py_IncRef(ctypes.py_object(capsule))
+        python.PyCapsule_GetPointer.restype = address
+        managed = python.PyCapsule_GetPointer(ctypes.py_object(capsule), b"dltensor")
+        deleter = address.from_address(managed + 56)
+        print(ctypes.CDLL(None)["__cxa_atexit"](deleter, address(managed), None))
+    """
+    assert python(*LAUNCH, script=script) == "0"
+
+
 @pytest.mark.parametrize(
     "call",
     [
