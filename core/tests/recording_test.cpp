@@ -140,7 +140,9 @@ TEST_F(recording, is_left_alone_by_a_forked_child) {
 }
 
 TEST_F(recording, of_a_forked_childs_own_pool_is_flushed_at_exit) {
-  std::ignore = make_pool();
+  // A paged pool's probe starts a stream's thread, which may still be ending at the fork.
+  // ThreadSanitizer would then refuse the child a thread of its own.
+  std::ignore = make_pool("mode=plain");
   std::filesystem::remove(files().at(0));
   std::fflush(nullptr);
   in_a_child([&] {
