@@ -48,6 +48,22 @@ def _route_mem_get_info(torch: Any) -> None:
     torch.cuda.mem_get_info = torch.cuda.memory.mem_get_info = mem_get_info
 
 
+def _attach_new_streams(torch: Any, adapter: ctypes.PyDLL) -> None:
+    """A stream that only reads the tensors of others would never come to the allocator's notice."""
+    theirs, attach = torch.cuda.Stream.__new__, adapter.pq_torch_attach_stream
+    attach.argtypes, attach.restype = [ctypes.c_int, ctypes.c_int64], None
+
+    @functools.wraps(theirs)
+    def new_stream(*given: object, **named: object) -> object:
+        stream = theirs(*given, **named)
+        # Other arguments name an existing stream, as current_stream() and ExternalStream do.
+        if named.keys() <= {"device", "priority"}:
+            attach(stream.device_index, stream.stream_id)
+        return stream
+
+    torch.cuda.Stream.__new__ = staticmethod(new_stream)
+
+
 def install(options: str = "") -> None:
     """Makes pagequilt PyTorch's allocator, here and in child processes.
 
@@ -73,6 +89,7 @@ def install(options: str = "") -> None:
         if not is_set("PAGEQUILT_NATIVE_COPIES"):
             adapter.pq_torch_take_over_copies()
         _route_mem_get_info(torch)
+        _attach_new_streams(torch, adapter)
         _torch_sharing.count_off_early(torch)
     elif options and cuda.is_initialized():
         raise InstallError("options come too late: PyTorch has started CUDA already.")

@@ -25,6 +25,11 @@ struct late_block {
   c10::DataPtr block;
 };
 
+late_block& kept_until_exit() {
+  static late_block kept;
+  return kept;
+}
+
 #if PAGEQUILT_TORCH_VERSION >= 212
 int held_at_rejection = -1;
 #endif
@@ -33,9 +38,10 @@ int held_at_rejection = -1;
 
 extern "C" {
 
-void keep_until_exit() {
-  static late_block kept;
-  kept.block = api::get()->allocate(512);
+void keep_until_exit() { kept_until_exit().block = api::get()->allocate(512); }
+void take_until_thread_ends() {
+  thread_local late_block kept;
+  kept.block = std::move(kept_until_exit().block);
 }
 void keep_until_thread_ends() {
   thread_local late_block kept;

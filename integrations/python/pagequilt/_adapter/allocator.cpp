@@ -66,9 +66,22 @@ device_allocator& allocator::on(int index) {
     const double fraction = api::CUDAAllocatorConfig::per_process_memory_fraction();
     if (has_trackers_) made->keep_private_memory();
     if (fraction < 1) made->memory().set_fraction(fraction);
+    for (const torch_stream& each : early_streams_) {
+      if (each.device_index() == index) made->memory().attach(each);
+    }
     devices_[index] = made.release();
   }
   return *devices_[index];
+}
+
+void allocator::attach(const torch_stream& stream) {
+  std::unique_lock lock(mutex_);
+  if (device_allocator* in_use = devices_.at(stream.device_index())) {
+    lock.unlock();
+    in_use->memory().attach(stream);
+  } else {
+    early_streams_.insert(stream);
+  }
 }
 
 template <class Ask>

@@ -13,6 +13,7 @@
 #pragma once
 
 #include <array>
+#include <unordered_set>
 
 #include "device/device_allocator.hpp"
 #include "device/imports.hpp"
@@ -29,6 +30,9 @@ class allocator : public api::CUDAAllocator {
   void choose(const choices& chosen) { choices_ = chosen; }
 
   void tag_pool(int index, pool_id id, const char* tag) { on(index).tag_pool(id, tag); }
+  /// Makes freed memory outlast the stream's work, though the stream may never allocate. PyTorch
+  /// need not have started CUDA yet.
+  void attach(const torch_stream& stream);
 
   std::string name() override { return "pagequilt"; }
   void init(int device_count) override;
@@ -141,6 +145,8 @@ class allocator : public api::CUDAAllocator {
   std::vector<api::OutOfMemoryObserver> rejection_observers_;
   /// Whoever follows the history, as NCCL does, may register segments by address.
   bool has_trackers_ = false;
+  /// To attach, once their device is in use.
+  std::unordered_set<torch_stream> early_streams_;
   imports imports_;
 };
 

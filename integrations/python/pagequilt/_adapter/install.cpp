@@ -22,6 +22,13 @@ extern "C" PQ_EXPORT void pq_torch_take_over_copies() {
   pagequilt::adapter::take_over_pageable_copies();
 }
 
+/// See allocator::attach.
+extern "C" PQ_EXPORT void pq_torch_attach_stream(int device, std::int64_t id) {
+  using namespace pagequilt::adapter;
+  allocator::instance().attach(
+      torch_stream::unpack3(id, static_cast<c10::DeviceIndex>(device), c10::kCUDA));
+}
+
 /// See device_allocator::tag_pool. Returns null, or why not, which lasts until the thread's next
 /// call.
 extern "C" PQ_EXPORT const char* pq_torch_tag_pool(int device, std::uint64_t first,

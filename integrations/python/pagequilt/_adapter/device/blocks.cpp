@@ -80,20 +80,16 @@ bool device_allocator::free(void* address, const stack_trace& stack) {
   if (blocks_.find(address) == blocks_.end()) return false;
   const block freed = remove_block(address, stack);
   held.unlock();
-  bool is_current = false;
-  if (!thread_is_ending) {
-    const torch_stream current = current_stream();
-    watch_for_thread_exit<ahead_of::current_stream>();
-    is_current = current.stream() == freed.stream;
-    // If the current stream only reads tensors of other streams, the pool does not know it yet.
-    // Many programs never declare such a use, since PyTorch's allocator gives a block back to its
-    // own stream alone.
-    if (!is_current) supply_.attach(current);
-  }
+  const std::optional<torch_stream> current = current_stream_if_known(index_);
+  const bool is_current = current && current->stream() == freed.stream;
+  // If the current stream only reads tensors of other streams, the pool may not know it yet. Many
+  // programs never declare such a use, since PyTorch's allocator gives a block back to its own
+  // stream alone. Where the current stream is unknown, the free must outlast every stream's work.
+  if (current && !is_current) supply_.attach(*current);
   // The block's stream may be gone, or in a state that fails the free. Then it must not be named.
   pq_pool* const shared = supply_.shared().get();
   // A capture reuses only what is freed on its stream by name.
-  const bool nameable = freed.lasting_stream || (freed.home && is_current);
+  const bool nameable = current && (freed.lasting_stream || (freed.home && is_current));
   if (!nameable || pq_free(shared, address, freed.stream) != PQ_SUCCESS) {
     pq_free_on_own_stream(shared, address);
   }
