@@ -61,6 +61,23 @@ def test_a_fraction_does_not_lift_the_configured_limit(python):
     assert "torch.OutOfMemoryError" in said
 
 
+@pytest.mark.parametrize("busy", ["owner", "bystander"])
+def test_a_request_that_fits_once_work_has_finished_waits_for_it(python, busy):
+    script = f"""
+        import torch
+        owner, bystander = torch.cuda.Stream(), torch.cuda.Stream()
+        with torch.cuda.stream(owner):
+            first = torch.empty(700 << 20, dtype=torch.uint8, device="cuda")
+        with torch.cuda.stream({busy}):
+            torch.cuda._sleep(3_000_000_000)
+        done = {busy}.record_event()
+        del first
+        second = torch.empty(700 << 20, dtype=torch.uint8, device="cuda")
+        print(done.query(), torch.cuda.memory_stats()["num_ooms"])
+    """
+    assert python(*LAUNCH, script=script, PAGEQUILT_CONF="limit=1GiB,patience_ms=10") == "True 0"
+
+
 def test_a_tensor_can_be_freed_during_exit(python):
     # As an extension's static tensor is: after Python, and after the thread's own variables.
     script = """

@@ -70,9 +70,11 @@ def test_a_threads_first_free_may_come_as_it_ends(launch, extension):
             calls.take_until_thread_ends()
             torch.cuda.current_stream()
 
-        threading.Thread(target=work).start()
-        while torch.cuda.memory_allocated():
+        (thread := threading.Thread(target=work)).start()
+        # join() returns before the thread's variables go.
+        while os.path.exists(f"/proc/self/task/{thread.native_id}"):
             time.sleep(0.01)
+        assert torch.cuda.memory_allocated() == 0
     """
     assert launch(script, EXTENSION=extension).split() == ["freed"] * 2
 

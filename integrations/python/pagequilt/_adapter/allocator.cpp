@@ -94,10 +94,14 @@ auto allocator::first_of(Ask ask) -> decltype(ask(std::declval<device_allocator&
   return {};
 }
 
-/// The pool has done all that it can. What is left is memory that only PyTorch knows to be free.
+/// The pool has done all that it can. What is left is to wait without a bound, as PyTorch's own
+/// allocator does, and memory that only PyTorch knows to be free.
 void* allocator::recover(device_allocator& short_one, std::size_t bytes, const torch_stream& stream,
-                         std::string why) {
-  bool relieved = false;
+                         const error& refusal) {
+  std::string why = refusal.what();
+  const auto* reported = dynamic_cast<const out_of_memory*>(&refusal);
+  bool relieved = reported != nullptr && reported->report().cause == PQ_OOM_PENDING_FREES;
+  if (relieved) short_one.empty_cache(no_pool);
   for (const auto& key : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
     relieved = c10::FreeCudaMemoryCallbacksRegistry()->Create(key)->Execute() || relieved;
   }
@@ -143,7 +147,7 @@ void* allocator::allocate_on(std::size_t bytes, const torch_stream& stream) {
     address = chosen.allocate(bytes, stream);
   } catch (const error& why) {
     if (why.status() != PQ_ERROR_OUT_OF_MEMORY) throw;
-    address = recover(chosen, bytes, stream, why.what());
+    address = recover(chosen, bytes, stream, why);
   }
   if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) [[unlikely]] {
     (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, number(address));

@@ -132,7 +132,7 @@ class allocator : public api::CUDAAllocator {
   auto first_of(Ask ask) -> decltype(ask(std::declval<device_allocator&>()));
   void* allocate_on(std::size_t bytes, const torch_stream& stream);
   void* recover(device_allocator& short_one, std::size_t bytes, const torch_stream& stream,
-                std::string why);
+                const error& refusal);
   /// Counts the failure, and tells the observers.
   [[noreturn]] void give_up(device_allocator& short_one, std::size_t bytes, native_stream stream,
                             const std::string& why);

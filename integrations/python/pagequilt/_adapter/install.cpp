@@ -25,8 +25,12 @@ extern "C" PQ_EXPORT void pq_torch_take_over_copies() {
 /// See allocator::attach.
 extern "C" PQ_EXPORT void pq_torch_attach_stream(int device, std::int64_t id) {
   using namespace pagequilt::adapter;
-  allocator::instance().attach(
-      torch_stream::unpack3(id, static_cast<c10::DeviceIndex>(device), c10::kCUDA));
+  try {
+    allocator::instance().attach(
+        torch_stream::unpack3(id, static_cast<c10::DeviceIndex>(device), c10::kCUDA));
+  } catch (const c10::Error&) {
+    return;  // PyTorch could not make the vendor's stream, and will say so at its first use.
+  }
 }
 
 /// See device_allocator::tag_pool. Returns null, or why not, which lasts until the thread's next
