@@ -75,21 +75,37 @@ void* device_allocator::allocate(std::size_t bytes, const torch_stream& stream) 
   return address;
 }
 
+/// If the current stream only reads tensors of other streams, the pool may not know it yet. Many
+/// programs never declare such a use, since PyTorch's allocator gives a block back to its own
+/// stream alone.
+std::optional<native_stream> device_allocator::attach_current_stream(native_stream unless) {
+  if (thread_is_ending) return std::nullopt;
+  try {
+    const torch_stream current = current_stream();
+    const native_stream handle = current.stream();
+    watch_for_thread_exit<ahead_of::current_stream>();
+    if (handle != unless) supply_.attach(current);
+    return handle;
+  } catch (const c10::Error&) {
+    // A thread that has never allocated or freed ends unwatched. The only sign is then that what is
+    // left of its current stream names none.
+    thread_is_ending = true;
+    return std::nullopt;
+  }
+}
+
 bool device_allocator::free(void* address, const stack_trace& stack) {
   guard held(mutex_);
   if (blocks_.find(address) == blocks_.end()) return false;
   const block freed = remove_block(address, stack);
   held.unlock();
-  const std::optional<torch_stream> current = current_stream_if_known(index_);
-  const bool is_current = current && current->stream() == freed.stream;
-  // If the current stream only reads tensors of other streams, the pool may not know it yet. Many
-  // programs never declare such a use, since PyTorch's allocator gives a block back to its own
-  // stream alone. Where the current stream is unknown, the free must outlast every stream's work.
-  if (current && !is_current) supply_.attach(*current);
+  // Where the current stream is unknown, the free must outlast every stream's work.
+  const std::optional<native_stream> current = attach_current_stream(freed.stream);
   // The block's stream may be gone, or in a state that fails the free. Then it must not be named.
   pq_pool* const shared = supply_.shared().get();
   // A capture reuses only what is freed on its stream by name.
-  const bool nameable = current && (freed.lasting_stream || (freed.home && is_current));
+  const bool nameable =
+      current && (freed.lasting_stream || (freed.home && *current == freed.stream));
   if (!nameable || pq_free(shared, address, freed.stream) != PQ_SUCCESS) {
     pq_free_on_own_stream(shared, address);
   }

@@ -181,6 +181,8 @@ class device_allocator {
 
   pool_pointer route_for(native_stream stream);
   [[nodiscard]] torch_stream current_stream() const;
+  /// Returns its handle, or nothing if the thread is ending.
+  std::optional<native_stream> attach_current_stream(native_stream unless);
   /// Tells the shared pool of a capture on that stream. Unlocks meanwhile; hold `device_wide_`.
   capture announce(guard& held, const torch_stream& origin, pq_arena into);
   void end_capture(route& of);
