@@ -26,6 +26,14 @@ void query_event_of_destroyed_stream(const device& on) {
   call_hip("hipEventQuery", native);
 }
 
+/// Avoids the fault of reproducers/destroy_with_host_functions.c, which would spring the trap. All
+/// the runtime's jobs for an idle stream are due, and so are done before a new host function's.
+/// This holds only for a non-blocking stream, and makes the destroy wait for other host functions.
+void prepare_to_destroy(const stream& doomed) {
+  doomed.synchronize();
+  doomed.device().call(&table::stream_call, doomed.get(), +[](void*) {}, nullptr);
+}
+
 /// One stream's life: it fills a block, reads some back and frees it, while another stream asks
 /// for as much and fills that. False if the second wrote into the first's bytes.
 bool visit(const device& on, const pool& from, const stream& resident, staging_buffer& read_back,
@@ -42,8 +50,11 @@ bool visit(const device& on, const pool& from, const stream& resident, staging_b
     read_back.from_device(0, first, read_back.size(), visitor.get());
     from.free(first, visitor.get());
     cache.reset();
-    const buffer second(from, bytes, resident.get());
+    buffer second(from, bytes, resident.get());
     on.call(&table::fill, second.data(), std::uint8_t{2}, bytes, resident.get());
+    second.reset();
+    held.open();
+    prepare_to_destroy(visitor);
   }
   // All of these ask about the work of a stream that has gone.
   buffer(from, bytes, nullptr).reset();
