@@ -5,10 +5,13 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "instance.hpp"
@@ -137,6 +140,33 @@ const char* resolve_all(void* library, runtime& api) {
   return described ? missing : "hipGetDeviceProperties";
 }
 
+using async_function = int(void (*)(void*), void*);
+
+/// Waits, for a second at most, until the runtime's thread has done the jobs that are due. From 7.2
+/// these free destroyed streams, which corrupts the heap if the runtime's teardown has begun.
+void await_runtimes_thread(async_function& run_on_it) {
+  static std::atomic<int> calls = 0;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  // The first call may overtake new jobs, but the thread does those before the second.
+  for (const int wanted : {1, 2}) {
+    if (run_on_it([](void*) { ++calls; }, nullptr) != 0) return;
+    while (calls < wanted && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
+
+/// Exit handlers run last to first, so this one runs just before those of the runtime.
+void prepare_for_exit(void* library) {
+  static async_function* run_on_thread = nullptr;
+  static const pid_t has_the_thread = getpid();
+  resolve(library, "hsa_amd_async_function", run_on_thread);
+  std::atexit([] {
+    if (run_on_thread != nullptr && getpid() == has_the_thread)
+      await_runtimes_thread(*run_on_thread);
+    runtime_has_gone = true;
+  });
+}
+
 /// As the runtime reads its own switches.
 bool switched_on(const char* variable, bool otherwise) {
   const char* text = std::getenv(variable);
@@ -178,8 +208,7 @@ std::optional<runtime> load_runtime(std::string& reason) {
     reason = path + " is a stub, not a HIP runtime; take it off the library path";
     return std::nullopt;
   }
-  // Handlers run last to first, so this one runs just before those of the runtime.
-  if (loaded_here) std::atexit([] { runtime_has_gone = true; });
+  if (loaded_here) prepare_for_exit(library);
   if (api.version < release(5, 2) || api.version >= release(8, 0)) {
     reason = path + " is HIP " + std::to_string(api.version / release(1, 0)) + "." +
              std::to_string(api.version % release(1, 0) / release(0, 1)) +

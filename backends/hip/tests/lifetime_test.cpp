@@ -1,8 +1,14 @@
-// The HIP backend under a device reset, and the runtime's switches. Needs AMD's runtime and one
-// device.
+// The HIP backend under a device reset, at exit, and under the runtime's switches. Needs AMD's
+// runtime and one device.
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <thread>
 
 #include "own_hip.hpp"
 #include "support/device_test.hpp"
@@ -46,6 +52,29 @@ TEST(hip_lifetime, an_event_from_before_a_reset_is_finished_and_can_be_recorded_
   EXPECT_EQ(std::count(static_cast<char*>(successor), static_cast<char*>(successor) + bytes, 0),
             bytes);
   on.call(&table::host_free, successor);
+}
+
+/// The job ends the process: with 0 if the runtime's teardown has not begun.
+[[noreturn]] void exit_during_a_job_of_the_runtimes_thread() {
+  static std::atomic<bool> started = false;
+  const auto job = [](void* argument) {
+    started = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    std::uint64_t bytes = 0;
+    const auto& on = *static_cast<const device*>(argument);
+    _exit(on.try_call(&table::memory_info, &bytes, &bytes).status == PQ_SUCCESS ? 0 : 1);
+  };
+  device on(backend("hip"));
+  on.call(&table::stream_call, nullptr, +job, &on);
+  while (!started) std::this_thread::yield();
+  std::exit(2);
+}
+
+TEST(hip_lifetime, exit_lets_the_runtimes_thread_finish_first) {
+  const char* direct = std::getenv("AMD_DIRECT_DISPATCH");
+  if (direct != nullptr && direct[0] == '0') GTEST_SKIP() << "each stream has its own thread";
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT(exit_during_a_job_of_the_runtimes_thread(), ::testing::ExitedWithCode(0), "");
 }
 
 TEST(hip_lifetime, a_wait_between_streams_ends) {
