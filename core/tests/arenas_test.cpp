@@ -171,7 +171,7 @@ TEST_P(arenas, reuse_a_block_that_another_graph_freed_and_keep_its_memory_for_th
   const auto held_without = [&](arena& released) {
     released.release(origin.get());
     origin.synchronize();
-    from.trim();
+    trim_idle(from);
     return from.stats().held_bytes;
   };
   EXPECT_EQ(held_without(first), 8 * mib);

@@ -142,9 +142,9 @@ TEST_P(blocks, trim_gives_memory_back_to_the_driver) {
       const buffer another(from, 64 * mib, nullptr);
       const buffer small(from, kib, nullptr);
     }
-    from.trim(100 * mib);
+    trim_idle(from, 100 * mib);
     EXPECT_EQ(from.stats().held_bytes, 98 * mib);
-    from.trim();
+    trim_idle(from);
     EXPECT_EQ(from.stats().held_bytes, 32 * mib);
     EXPECT_LE(before - gpu().free_bytes(), 34 * mib) << "with room for the driver's page tables";
   }

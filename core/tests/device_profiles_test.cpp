@@ -181,7 +181,7 @@ TEST_P(device_profiles, a_refused_segment_lowers_the_free_figure_only_at_that_le
   EXPECT_LT(from.capacity().free_bytes, 2 * gib);
   EXPECT_EQ(from.capacity().total_bytes, total);
   blocks_.pop_back();
-  from.trim();
+  trim_idle(from);
   EXPECT_GT(from.capacity().free_bytes, 3 * gib);
   hold(from, gib_times(2.5));
   EXPECT_GT(from.capacity().free_bytes, gib);
@@ -340,7 +340,7 @@ TEST_P(device_profiles, rocm_strict_mapping_is_never_broken) {
   EXPECT_NE(from.stats().pages_moved, 0U);
   blocks_.clear();
   on.synchronize();
-  from.trim();
+  trim_idle(from);
   EXPECT_EQ(from.stats().held_bytes + from.stats().address_bytes, 0U);
 }
 

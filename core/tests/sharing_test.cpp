@@ -87,7 +87,7 @@ TEST_P(sharing, an_exported_page_maps_elsewhere_and_stays_put) {
   EXPECT_EQ(exported.offset, mib);
   block.reset();
   gpu().synchronize();
-  from.trim();
+  trim_idle(from);
   EXPECT_EQ(from.stats().held_bytes, exported.bytes);
 
   pq_page page = 0;

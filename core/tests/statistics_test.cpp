@@ -22,7 +22,7 @@ TEST_P(statistics, count_a_free_as_pending_until_its_work_is_known_to_be_over) {
     EXPECT_EQ(from.stats().pending_bytes, 24 * mib);
     held.open();
     queue.synchronize();
-    from.trim();
+    trim_idle(from);
     EXPECT_EQ(from.stats().pending_bytes, 0U);
     EXPECT_EQ(from.stats().held_bytes, 64 * mib);
   }

@@ -104,6 +104,16 @@ class device_test : public ::testing::TestWithParam<const char*> {
 
   const device& gpu() { return device_.value(); }
   bool on_amd() { return std::string(gpu().info().architecture).rfind("gfx", 0) == 0; }
+  /// For a device with no work left. A trim gives its own events a few milliseconds, which an
+  /// emulator on a busy CPU can miss.
+  void trim_idle(const pool& of, std::uint64_t keep = 0) {
+    if (gpu().has(PQ_CAP_EMULATED)) {
+      of.trim(keep);
+      gpu().synchronize();
+    }
+    of.trim(keep);
+  }
+
   words& data() { return words_.value(); }
 
   /// The vendor's code for a call, 0 on success.

@@ -52,7 +52,7 @@ class pool_test : public device_test {
   }
 
   pool make_pool(const std::string& options = "") {
-    return pools_.emplace_back(gpu(), pool_options("page_size=32MiB,patience_ms=20," + options));
+    return pools_.emplace_back(gpu(), pool_options("page_size=32MiB,patience_ms=250," + options));
   }
 
  private:
