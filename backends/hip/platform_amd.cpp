@@ -156,10 +156,10 @@ void await_runtimes_thread(async_function& run_on_it) {
 }
 
 /// Exit handlers run last to first, so this one runs just before those of the runtime.
-void prepare_for_exit(void* library) {
+void prepare_for_exit(void* library, int version) {
   static async_function* run_on_thread = nullptr;
   static const pid_t has_the_thread = getpid();
-  resolve(library, "hsa_amd_async_function", run_on_thread);
+  if (version >= release(7, 2)) resolve(library, "hsa_amd_async_function", run_on_thread);
   std::atexit([] {
     if (run_on_thread != nullptr && getpid() == has_the_thread)
       await_runtimes_thread(*run_on_thread);
@@ -208,7 +208,7 @@ std::optional<runtime> load_runtime(std::string& reason) {
     reason = path + " is a stub, not a HIP runtime; take it off the library path";
     return std::nullopt;
   }
-  if (loaded_here) prepare_for_exit(library);
+  if (loaded_here) prepare_for_exit(library, api.version);
   if (api.version < release(5, 2) || api.version >= release(8, 0)) {
     reason = path + " is HIP " + std::to_string(api.version / release(1, 0)) + "." +
              std::to_string(api.version % release(1, 0) / release(0, 1)) +

@@ -73,6 +73,7 @@ TEST(hip_lifetime, an_event_from_before_a_reset_is_finished_and_can_be_recorded_
 TEST(hip_lifetime, exit_lets_the_runtimes_thread_finish_first) {
   const char* direct = std::getenv("AMD_DIRECT_DISPATCH");
   if (direct != nullptr && direct[0] == '0') GTEST_SKIP() << "each stream has its own thread";
+  if (device(backend("hip")).info().driver_version < 70'200'000) GTEST_SKIP() << "only from 7.2";
   ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
   EXPECT_EXIT(exit_during_a_job_of_the_runtimes_thread(), ::testing::ExitedWithCode(0), "");
 }

@@ -30,6 +30,7 @@ void query_event_of_destroyed_stream(const device& on) {
 /// the runtime's jobs for an idle stream are due, and so are done before a new host function's.
 /// This holds only for a non-blocking stream, and makes the destroy wait for other host functions.
 void prepare_to_destroy(const stream& doomed) {
+  if (doomed.device().info().driver_version >= 70'200'000) return;
   doomed.synchronize();
   doomed.device().call(&table::stream_call, doomed.get(), +[](void*) {}, nullptr);
 }
