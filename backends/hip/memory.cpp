@@ -63,7 +63,11 @@ void add_plain_memory(pq_backend_table& t) {
     return self(d).call_on(device, &api::hipFree_, address);
   };
   t.ipc_export = [](pq_driver* d, int device, void* address, pq_ipc_handle* handle) {
-    return produce<hipIpcMemHandle_t>(d, device, handle, &api::hipIpcGetMemHandle_, address);
+    const pq_result result =
+        produce<hipIpcMemHandle_t>(d, device, handle, &api::hipIpcGetMemHandle_, address);
+    // HSA serves exports from a thread, and does not wait for that thread when it unloads.
+    if (!failed(result)) keep_hsa_loaded(self(d));
+    return result;
   };
   t.ipc_open = [](pq_driver* d, int device, const pq_ipc_handle* handle, void** address) {
     return produce<void*>(d, device, address, &api::hipIpcOpenMemHandle_,

@@ -181,6 +181,7 @@ void note_differences(runtime& api) {
       switched_on("AMD_DIRECT_DISPATCH", true) && !switched_on("GPU_STREAMOPS_CP_WAIT", false);
   api.broken_captures_persist = true;
   api.remembers_freed_ranges = api.version < release(7, 2);
+  api.unloading_trips_on_pages = api.version < release(7, 2);
   api.unmapping_leaks = api.version >= release(7, 0);
   if (api.version < release(6, 4))
     api.without_vmm = "before 6.4, ROCm maps nothing or pins as much RAM as is reserved; update it";
@@ -221,7 +222,7 @@ std::optional<runtime> load_runtime(std::string& reason) {
     return std::nullopt;
   }
   note_differences(api);
-  if (api.version < release(7, 2)) resolve(library, "hsa_init", api.hsa_init_);
+  resolve(library, "hsa_init", api.hsa_init_);
   if (dlsym(library, "pq_stand_in") != nullptr) api.capabilities |= PQ_CAP_SIMULATED;
   if (dlsym(RTLD_DEFAULT, "pq_emulator") != nullptr)
     api.capabilities |= PQ_CAP_SIMULATED | PQ_CAP_EMULATED;

@@ -54,7 +54,7 @@ pq_result range_reserve(pq_driver* driver, int device, size_t bytes, size_t alig
                              alignment, vmm_address{}, 0ULL);
     if (failed(result)) return result;
     all.splice(all.end(), fresh);
-    if (const auto keep_loaded = self(driver).api().hsa_init_) keep_loaded();
+    if (self(driver).api().unloading_trips_on_pages) keep_hsa_loaded(self(driver));
   }
   const size_t skipped = widens ? -std::bit_cast<std::uintptr_t>(found->base) & (alignment - 1) : 0;
   *address = found->handed_out = static_cast<char*>(found->base) + skipped;

@@ -119,7 +119,7 @@ struct runtime {
   /// The first layout's call, which every release of ROCm exports.
   hipError_t (*hipGetDeviceProperties_)(void*, int) = nullptr;
 
-  /// Set where unloading the layer under HIP crashes if a page is still mapped. Keeps it loaded.
+  /// Of HSA, the layer under HIP on AMD. One more call keeps that from unloading at exit.
   int (*hsa_init_)() = nullptr;
 
   int version = 0;
@@ -135,6 +135,8 @@ struct runtime {
   bool streams_wait_for_words = true;
   /// A freed reservation stays in the runtime's books, and the next one at its address crashes.
   bool remembers_freed_ranges = false;
+  /// Unloading the HSA layer crashes if a page is still mapped.
+  bool unloading_trips_on_pages = false;
   /// An unmapped page keeps its CPU mapping, and with it its memory.
   bool unmapping_leaks = false;
   /// A stream whose capture was broken goes on refusing work after that capture has ended.

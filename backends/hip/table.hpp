@@ -29,6 +29,12 @@ pq_result produce(pq_driver* driver, int device, Out* out, Entry entry, Argument
   return result;
 }
 
+inline void keep_hsa_loaded(const instance& hip) {
+  if (const auto hold = hip.api().hsa_init_) {
+    [[maybe_unused]] static const int once = hold();
+  }
+}
+
 /// HIP's own answer, except that a capture which the program has broken may count as over. AMD's
 /// runtime calls it broken for ever, also once it has been ended. Nothing of it will ever run, and
 /// its stream takes fences as an idle one does.

@@ -78,6 +78,24 @@ TEST(hip_lifetime, exit_lets_the_runtimes_thread_finish_first) {
   EXPECT_EXIT(exit_during_a_job_of_the_runtimes_thread(), ::testing::ExitedWithCode(0), "");
 }
 
+/// Gives up HIP's own hold on the HSA layer, as exit does. 0 if that layer still answers.
+int ask_hsa_after_an_export() {
+  const device on(backend("hip"));
+  void* block = nullptr;
+  pq_ipc_handle handle{};
+  on.call(&table::memory_allocate, 2 * mib, &block);
+  on.call(&table::ipc_export, block, &handle);
+  call_hip("hsa_shut_down");
+  constexpr int major_version = 0;  // HSA_SYSTEM_INFO_VERSION_MAJOR
+  std::uint16_t answer = 0;
+  return call_hip("hsa_system_get_info", major_version, &answer) == hipSuccess ? 0 : 1;
+}
+
+TEST(hip_lifetime, an_export_keeps_the_hsa_layer_loaded) {
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT(_exit(ask_hsa_after_an_export()), ::testing::ExitedWithCode(0), "");
+}
+
 TEST(hip_lifetime, a_wait_between_streams_ends) {
   const device on(backend("hip"));
   // More streams than hardware queues.
