@@ -87,7 +87,7 @@ TEST_P(streams, unlimited_slack_records_at_a_free_only_once_memory_is_tight) {
 TEST(unlimited_slack, lets_streams_wait_on_a_device_that_others_have_nearly_filled) {
   const device shared(backend("host", "host.memory=1GiB"));
   const buffer of_others(pool(shared), 700 * mib, nullptr);
-  const pool from(shared, pool_options("slack=unlimited,patience_ms=250"));
+  const pool from(shared, pool_options("slack=unlimited,patience_ms=20"));
   const stream a(shared);
   const stream b(shared);
   const attachment attach_a(from, a.get());
