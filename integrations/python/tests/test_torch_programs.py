@@ -78,6 +78,77 @@ def test_a_request_that_fits_once_work_has_finished_waits_for_it(python, busy):
     assert python(*LAUNCH, script=script, PAGEQUILT_CONF="limit=1GiB,patience_ms=10") == "True 0"
 
 
+def test_a_request_waits_again_for_work_that_another_thread_has_queued_meanwhile(python):
+    script = """
+        import threading, time, torch
+        def use(stream, size, cycles):
+            with torch.cuda.stream(stream):
+                tensor = torch.empty(size << 20, dtype=torch.uint8, device="cuda")
+                torch.cuda._sleep(cycles)
+        def meanwhile():
+            time.sleep(0.5)
+            use(streams[1], 400, 5_000_000_000)
+        streams = [torch.cuda.Stream() for _ in range(2)]
+        use(streams[0], 500, 3_000_000_000)
+        threading.Thread(target=meanwhile).start()
+        torch.empty(700 << 20, dtype=torch.uint8, device="cuda")
+        print(torch.cuda.memory_stats()["num_ooms"])
+    """
+    assert python(*LAUNCH, script=script, PAGEQUILT_CONF="limit=1GiB,patience_ms=10") == "0"
+
+
+def test_a_request_in_a_capture_does_not_wait_twice_for_what_cannot_finish(python):
+    script = """
+        import torch
+        earlier = torch.empty(700 << 20, dtype=torch.uint8, device="cuda")
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            del earlier
+            try:
+                torch.empty(700 << 20, dtype=torch.uint8, device="cuda")
+            except torch.OutOfMemoryError:
+                print(torch.cuda.memory_stats()["num_alloc_retries"])
+    """
+    assert python(*LAUNCH, script=script, PAGEQUILT_CONF="limit=1GiB,patience_ms=10") == "0"
+
+
+def test_a_reserve_passes_over_what_a_recorded_stream_still_uses(python):
+    script = """
+        import torch
+        def empty(size):
+            return torch.empty(size << 20, dtype=torch.uint8, device="cuda")
+        reader, reserve = torch.cuda.Stream(), torch.cuda.MemPool(use_on_oom=True)
+        with torch.cuda.use_mem_pool(reserve):
+            used, between, unused = empty(400), empty(20), empty(400)
+        with torch.cuda.stream(reader):
+            torch.cuda._sleep(6_000_000_000)
+        used.record_stream(reader)
+        address = unused.data_ptr()
+        del used, unused
+        spare = empty(400)
+        try:
+            empty(400)
+        except torch.OutOfMemoryError:
+            print(spare.data_ptr() == address)
+    """
+    assert python(*LAUNCH, script=script, PAGEQUILT_CONF="limit=1GiB,patience_ms=10") == "True"
+
+
+def test_a_mem_pool_can_be_destroyed_after_the_context_is_lost(python):
+    script = """
+        import contextlib, torch
+        pool = torch.cuda.MemPool()
+        with torch.cuda.use_mem_pool(pool):
+            kept = torch.empty(9, device="cuda")
+        with contextlib.suppress(RuntimeError):
+            while True:
+                torch.empty(9, device="cuda")
+                torch.cuda.empty_cache()
+        del kept, pool
+        print("alive")
+    """
+    assert python(*LAUNCH, script=script, PAGEQUILT_CONF="faults.lose_after=500") == "alive"
+
+
 def test_a_tensor_can_be_freed_during_exit(python):
     # As an extension's static tensor is: after Python, and after the thread's own variables.
     script = """

@@ -98,20 +98,27 @@ auto allocator::first_of(Ask ask) -> decltype(ask(std::declval<device_allocator&
 /// allocator does, and memory that only PyTorch knows to be free.
 void* allocator::recover(device_allocator& short_one, std::size_t bytes, const torch_stream& stream,
                          const error& refusal) {
+  // Other threads may queue more work during each wait.
+  constexpr int most_retries = 16;
   std::string why = refusal.what();
-  const auto* reported = dynamic_cast<const out_of_memory*>(&refusal);
-  bool relieved = reported != nullptr && reported->report().cause == PQ_OOM_PENDING_FREES;
-  if (relieved) short_one.empty_cache(no_pool);
+  const auto has_waited_after = [&](const error& failure) {
+    const auto* reported = dynamic_cast<const out_of_memory*>(&failure);
+    return reported != nullptr && reported->report().cause == PQ_OOM_PENDING_FREES &&
+           short_one.empty_cache(no_pool);
+  };
+  bool relieved = has_waited_after(refusal);
   for (const auto& key : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
     relieved = c10::FreeCudaMemoryCallbacksRegistry()->Create(key)->Execute() || relieved;
   }
-  if (short_one.release_unused_pools(no_pool) || relieved) {
+  relieved = short_one.release_unused_pools(no_pool) || relieved;
+  for (int retries = 1; relieved; ++retries) {
     short_one.count_retry();
     try {
       return short_one.allocate(bytes, stream);
     } catch (const error& again) {
       if (again.status() != PQ_ERROR_OUT_OF_MEMORY) throw;
       why = again.what();
+      relieved = retries < most_retries && has_waited_after(again);
     }
   }
   if (void* spare = short_one.allocate_in_reserve(bytes, stream)) return spare;
@@ -196,8 +203,11 @@ void* allocator::getBaseAllocation(void* address, std::size_t* bytes) {
   return pointer(found->address);
 }
 
-void allocator::emptyCache(pool_id only) {
+void allocator::emptyCache(pool_id only) try {
   first_of([&](device_allocator& each) { return each.empty_cache(only), false; });
+} catch (const error&) {
+  // A MemPool's destructor names its pool, and would abort. What stays is tried again later.
+  if (only == no_pool) throw;
 }
 
 cudaError_t allocator::memcpyAsync(void* to, int to_device, const void* from, int from_device,

@@ -175,19 +175,20 @@ std::optional<api::ShareableHandle> device_allocator::share(void* address) {
   return api::ShareableHandle{static_cast<std::ptrdiff_t>(exported.offset), text};
 }
 
-void device_allocator::empty_cache(pool_id only) {
+bool device_allocator::empty_cache(pool_id only) {
   release_unused_pools(only);
-  if (only != no_pool) return;
+  if (only != no_pool) return true;
   const pool& shared = supply_.shared();
   shared.trim();
-  if (shared.stats().pending_bytes == 0) return;
+  if (shared.stats().pending_bytes == 0) return true;
   // Programs expect all idle memory back, since PyTorch's own allocator waits for it.
   {
     const std::lock_guard alone(device_wide_);
-    if (open_captures != 0) return;
+    if (open_captures != 0) return false;
     supply_.gpu().synchronize();
   }
   shared.trim();
+  return true;
 }
 
 }  // namespace pagequilt::adapter

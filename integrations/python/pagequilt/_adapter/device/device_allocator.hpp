@@ -70,7 +70,8 @@ class device_allocator {
   std::optional<span> base_of(void* address);
   std::optional<block_facts> describe(const void* address);
   std::optional<api::ShareableHandle> share(void* address);
-  void empty_cache(pool_id only);
+  /// False if a capture has kept it from waiting for pending frees.
+  bool empty_cache(pool_id only);
 
   // Private pools: private_pools.cpp.
   void use_pool(pool_id id, std::shared_ptr<api::CUDAAllocator> foreign);

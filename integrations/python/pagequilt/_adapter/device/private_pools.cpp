@@ -160,6 +160,7 @@ void* device_allocator::allocate_in_reserve(std::size_t bytes, const torch_strea
   guard held(mutex_);
   if (const pool_pointer routed = route_for(stream.stream()); routed && routed->id != no_pool)
     return nullptr;
+  std::vector<std::pair<pool_pointer, void*>> places;
   for (const auto& [id, each] : pools_) {
     if (!each->is_reserve) continue;
     // Only what it has already: its own allocator may give memory that is of another kind.
@@ -169,9 +170,22 @@ void* device_allocator::allocate_in_reserve(std::size_t bytes, const torch_strea
       std::uintptr_t address = segment.address;
       for (const api::BlockInfo& range : segment.blocks) {
         if (!range.active && range.size >= bytes && segment.stream == stream.stream())
-          return allocate_private(held, pool_pointer(each), bytes, stream, stack, pointer(address));
+          places.emplace_back(each, pointer(address));
         address += range.size;
       }
+    }
+  }
+  for (const auto& [home, address] : places) {
+    if (!home->is_reserve) continue;
+    try {
+      return allocate_private(held, home, bytes, stream, stack, address);
+    } catch (const error& why) {
+      // A recorded stream still uses the place, another thread has taken it, or its pages have
+      // gone.
+      if (why.status() != PQ_ERROR_NOT_READY && why.status() != PQ_ERROR_INVALID_POINTER &&
+          why.status() != PQ_ERROR_OUT_OF_MEMORY)
+        throw;
+      if (!held.owns_lock()) held.lock();
     }
   }
   return nullptr;
