@@ -103,6 +103,25 @@ TEST_P(blocks, scattered_idle_pages_serve_one_request_and_move_back_for_free) {
   EXPECT_EQ(from.stats().peak_held_bytes, 256 * mib);
 }
 
+TEST_P(blocks, tiny_ones_that_outlive_their_neighbours_keep_few_pages) {
+  for (const std::size_t image_bytes : {1100 * kib, 2 * mib, 3 * mib}) {
+    for (const std::size_t alignment : {256, 512}) {
+      const pool from = make_pool();
+      std::vector<buffer> embeddings;
+      for (int batch = 0; batch < 2; ++batch) {
+        std::vector<buffer> images;
+        for (int sample = 0; sample < 24; ++sample) {
+          images.emplace_back(from, image_bytes, nullptr, alignment);
+          embeddings.emplace_back(from, 4 * kib, nullptr, alignment);
+        }
+      }
+      trim_idle(from);
+      // Four have a page each before the pattern shows, and the rest share one.
+      EXPECT_LE(from.stats().held_bytes, 10 * mib) << image_bytes;
+    }
+  }
+}
+
 TEST_P(blocks, slack_buys_new_pages_in_place_of_moves) {
   const auto after_fragmenting = [&](const char* options) {
     const pool from = make_pool(options);

@@ -1,13 +1,37 @@
 #include "pool/blocks/block_cache.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "support/invariant.hpp"
 
 namespace pagequilt::core {
 
+bool block_cache::sizes_alternate(const range* last) {
+  // Any job has a few such pairs, and holes left for those would only cost it memory.
+  constexpr int least_pairs = 4;
+  constexpr int longest_period = 3;
+  const range* at = last;
+  for (int pairs = 0; pairs < least_pairs; ++pairs) {
+    for (int period = 1;; ++period) {
+      const range* after = std::exchange(at, at->before);
+      if (at->size > half_page && after->size <= half_page) break;
+      if (at->size == 0 || period == longest_period) return false;
+    }
+  }
+  return true;
+}
+
 std::uintptr_t block_cache::allocate_in(range* from, std::size_t bytes, std::size_t alignment) {
   live_.reserve_beyond(account_.live_blocks);
-  const std::uintptr_t address = round_up(from->address, alignment);
-  return hand_out(ranges_.take(from, address, round_up(bytes, range_unit)), bytes);
+  const std::size_t size = round_up(bytes, range_unit);
+  std::uintptr_t address = round_up(from->address, alignment);
+  if (goes_to_page_end(*from, size)) {
+    // The range's own end would differ once the cache had grown, and a step would not repeat.
+    const std::uintptr_t end = std::min(from->end(), round_up(address + size, page_bytes));
+    address = round_down(end - size, alignment);
+  }
+  return hand_out(ranges_.take(from, address, size), bytes);
 }
 
 std::uintptr_t block_cache::allocate(std::size_t bytes, std::size_t alignment) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pagequilt/units.hpp>
+
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -20,6 +22,9 @@ class block_cache {
     range* from = ranges_.find(size);
     if (from == nullptr) [[unlikely]] {
       return 0;
+    }
+    if (goes_to_page_end(*from, size)) [[unlikely]] {
+      return allocate_in(from, bytes, range_unit);
     }
     live_.reserve_beyond(account_.live_blocks);
     return hand_out(ranges_.take(from, size), bytes);
@@ -65,6 +70,17 @@ class block_cache {
   void validate() const;
 
  private:
+  static constexpr std::size_t page_bytes = 2 * mib;
+  static constexpr std::size_t half_page = page_bytes / 2;
+
+  /// Where small blocks alternate with ones of over half a page, each that outlived its neighbours
+  /// would keep a page in use. Put at the page's end, one leaves a hole that only its like can
+  /// fill.
+  static bool goes_to_page_end(const range& from, std::size_t size) {
+    return from.before->size > half_page && size <= half_page && sizes_alternate(from.before);
+  }
+  /// Whether the ranges that end with `last` go from large to small several times.
+  static bool sizes_alternate(const range* last);
   std::uintptr_t hand_out(range* block, std::size_t bytes) noexcept {
     block->padding = static_cast<std::uint32_t>(block->size - bytes);
     live_.link(block);
