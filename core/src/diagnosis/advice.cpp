@@ -67,8 +67,10 @@ std::string about_fragmentation(const shortage& facts) {
   if (facts.options.guard_pages != 0) return "With guard_pages, each block takes whole pages.";
   if (facts.mode == PQ_MODE_PAGED && facts.stats.plain_bytes == 0) {
     return std::string("The idle bytes share pages with live blocks, or are fixed in place. ") +
-           (facts.stats.page_bytes > 2 * mib ? "A smaller page_size strands less."
-                                             : "Allocate long-lived blocks together.");
+           "Allocate long-lived blocks together." +
+           (facts.stats.page_bytes > 2 * mib
+                ? " Between blocks of over 4 MiB, a smaller page_size strands less."
+                : "");
   }
   return std::string("The idle bytes lie between live blocks in plain allocations. ") +
          (facts.paged_usable ? "Try mode=auto: paged mode can reuse more of them."
