@@ -122,6 +122,17 @@ TEST_P(blocks, tiny_ones_that_outlive_their_neighbours_keep_few_pages) {
   }
 }
 
+TEST_P(blocks, that_alternate_in_size_and_all_stay_leave_no_holes) {
+  const pool from = make_pool();
+  std::vector<buffer> kept;
+  for (int sample = 0; sample < 24; ++sample) {
+    kept.emplace_back(from, 2560 * kib, nullptr);
+    kept.emplace_back(from, 784 * kib, nullptr);
+  }
+  trim_idle(from);
+  EXPECT_LE(from.stats().held_bytes, from.stats().live_bytes + 2 * mib);
+}
+
 TEST_P(blocks, slack_buys_new_pages_in_place_of_moves) {
   const auto after_fragmenting = [&](const char* options) {
     const pool from = make_pool(options);

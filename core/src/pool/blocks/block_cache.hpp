@@ -72,12 +72,15 @@ class block_cache {
  private:
   static constexpr std::size_t page_bytes = 2 * mib;
   static constexpr std::size_t half_page = page_bytes / 2;
+  /// Larger ones would leave too much of each hole unfilled.
+  static constexpr std::size_t largest_gathered = page_bytes / 16;
 
   /// Where small blocks alternate with ones of over half a page, each that outlived its neighbours
   /// would keep a page in use. Put at the page's end, one leaves a hole that only its like can
   /// fill.
   static bool goes_to_page_end(const range& from, std::size_t size) {
-    return from.before->size > half_page && size <= half_page && sizes_alternate(from.before);
+    return from.before->size > half_page && size <= largest_gathered &&
+           sizes_alternate(from.before);
   }
   /// Whether the ranges that end with `last` go from large to small several times.
   static bool sizes_alternate(const range* last);
