@@ -256,6 +256,35 @@ TEST_P(arenas, keep_a_block_from_its_stream_while_another_uses_it) {
   }
 }
 
+TEST_P(arenas, reuse_only_what_is_ready_without_growing_or_waiting) {
+  for (const char* mode : {"mode=paged", "mode=plain"}) {
+    const pool from = make_pool(mode);
+    const arena own(from, with_flags(PQ_ARENA_KEEPS_MEMORY));
+    const stream work(gpu());
+    const stream reader(gpu());
+    const attachment attach(from, reader.get());
+    EXPECT_EQ(own.reuse(16 * mib, work.get()), nullptr);
+    void* busy = own.allocate(16 * mib, work.get());
+    void* ready = own.allocate(16 * mib, work.get());
+    std::optional<stall> held(std::in_place, reader);
+    from.record_stream(busy, reader.get());
+    for (void* each : {busy, ready}) from.free(each, work.get());
+    EXPECT_EQ(own.reuse(16 * mib, work.get()), ready);
+    EXPECT_EQ(own.reuse(16 * mib, work.get()), nullptr);
+    EXPECT_EQ(own.stats().held_bytes, 32 * mib);
+    held.reset();
+    reader.synchronize();
+    void* finished = nullptr;
+    // The pool's event follows the work that was waited for.
+    for (int tries = 0; tries < 2 && finished == nullptr; ++tries) {
+      finished = own.reuse(16 * mib, work.get());
+      reader.synchronize();
+    }
+    EXPECT_EQ(finished, busy);
+    for (void* each : {finished, ready}) from.free(each, work.get());
+  }
+}
+
 TEST_P(arenas, give_a_block_its_address_again_also_after_its_pages_have_gone) {
   const pool from = make_pool("mode=paged");
   const arena own(from, with_flags(0));

@@ -51,6 +51,10 @@ PQ_EXPORT pq_status pq_arena_release(pq_pool* pool, pq_arena arena, pq_stream st
 /** Like pq_allocate_aligned. A freed block serves later requests of its own stream. */
 PQ_EXPORT pq_status pq_arena_allocate(pq_pool* pool, pq_arena arena, size_t bytes, size_t alignment,
                                       pq_stream stream, void** block);
+/** The same, but only from memory that the arena holds and that this stream may use now. It does
+ * not grow, or wait for another stream. Without such memory it succeeds, and gives null. */
+PQ_EXPORT pq_status pq_arena_reuse(pq_pool* pool, pq_arena arena, size_t bytes, size_t alignment,
+                                   pq_stream stream, void** block);
 /** Takes free addresses of the arena as a block, with undefined contents. Waits for up to
  * `patience_ms` while other streams may still use them. If they are in use or not the arena's, it
  * fails with PQ_ERROR_INVALID_POINTER and changes nothing. */

@@ -71,6 +71,13 @@ class graph_pool {
     check(pq_arena_allocate(pool_.get(), id_, bytes, alignment, stream, &block));
     return block;
   }
+  /// Null, unless the arena can serve it without growing or waiting.
+  [[nodiscard]] void* reuse(std::size_t bytes, pq_stream stream,
+                            std::size_t alignment = PQ_DEFAULT_ALIGNMENT) const {
+    void* block = nullptr;
+    check(pq_arena_reuse(pool_.get(), id_, bytes, alignment, stream, &block));
+    return block;
+  }
   void allocate_at(void* address, std::size_t bytes, pq_stream stream) const {
     check(pq_arena_allocate_at(pool_.get(), id_, address, bytes, stream));
   }

@@ -27,6 +27,13 @@ pq_status pq_arena_allocate(pq_pool* pool, pq_arena arena, size_t bytes, size_t 
       [&](pq_pool& from) { return from.allocate_in(arena, bytes, alignment, stream); }, arena);
 }
 
+pq_status pq_arena_reuse(pq_pool* pool, pq_arena arena, size_t bytes, size_t alignment,
+                         pq_stream stream, void** block) {
+  return allocate_with(
+      pool, bytes, stream, block,
+      [&](pq_pool& from) { return from.reuse_in(arena, bytes, alignment, stream); }, arena);
+}
+
 pq_status pq_arena_allocate_at(pq_pool* pool, pq_arena arena, void* address, size_t bytes,
                                pq_stream stream) {
   const pq_status status = call(pool, &pq_pool::allocate_at, arena, address, bytes, stream);

@@ -28,7 +28,7 @@ inline std::uint64_t room_at_last_failure() noexcept {
 /// Adds what came of a request to the pool's trace.
 inline void record_request(recorder& trace, pq_status status, void* const* block, std::size_t bytes,
                            pq_stream stream, pq_arena arena = 0) noexcept {
-  if (status == PQ_SUCCESS && bytes != 0) trace.allocated(*block, bytes, stream, arena);
+  if (status == PQ_SUCCESS && *block != nullptr) trace.allocated(*block, bytes, stream, arena);
   if (status == PQ_ERROR_OUT_OF_MEMORY) trace.ran_out(bytes, room_at_last_failure());
 }
 

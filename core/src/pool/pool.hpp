@@ -75,6 +75,7 @@ class pool {
   pq_arena create_arena(const pq_arena_options& options);
   void add_arena_flags(pq_arena id, std::uint32_t flags);
   void* allocate_in(pq_arena id, std::size_t bytes, std::size_t alignment, pq_stream stream);
+  void* reuse_in(pq_arena id, std::size_t bytes, std::size_t alignment, pq_stream stream);
   void allocate_at(pq_arena id, void* address, std::size_t bytes, pq_stream stream);
   void trim_arena(pq_arena id);
   pq_arena_stats arena_stats(pq_arena id);
@@ -184,6 +185,7 @@ class pool {
   bool fill_with_pages(guard& held, const arena_request& wanted, const span& addresses);
   void* allocate_in_new_pages(guard& held, const arena_request& wanted);
   void* reuse_in_arena(guard& held, const arena_request& wanted);
+  void* poll_and_reuse(guard& held, const arena_request& wanted);
   void* grow_arena(guard& held, const arena_request& wanted);
   void add_segment(guard& held, const arena_request& wanted, std::size_t padding);
   std::uintptr_t get_outside_segment(guard& held, const arena& home, std::size_t bytes);

@@ -281,6 +281,12 @@ void* pool::reuse_in_arena(guard& held, const arena_request& wanted) {
   return take_place(held, wanted, *where);
 }
 
+void* pool::poll_and_reuse(guard& held, const arena_request& wanted) {
+  order_.refresh(idle_stream_latency);
+  wanted.home.settle();
+  return reuse_in_arena(held, wanted);
+}
+
 void* pool::grow_arena(guard& held, const arena_request& wanted) {
   const arena& home = wanted.home;
   const bool paged =
@@ -303,13 +309,8 @@ void* pool::grow_arena(guard& held, const arena_request& wanted) {
 void* pool::allocate_in(guard& held, pq_arena id, std::size_t bytes, std::size_t alignment,
                         pq_stream stream) {
   const arena_request wanted(arenas_, id, bytes, alignment, explicit_handle(stream));
-  const auto poll_and_reuse = [&] {
-    order_.refresh(idle_stream_latency);
-    wanted.home.settle();
-    return reuse_in_arena(held, wanted);
-  };
   if (void* made = reuse_in_arena(held, wanted)) return made;
-  if (void* made = poll_and_reuse()) return made;
+  if (void* made = poll_and_reuse(held, wanted)) return made;
   const auto deadline = memory_.patience_ends();
   try {
     return grow_arena(held, wanted);
@@ -318,9 +319,9 @@ void* pool::allocate_in(guard& held, pq_arena id, std::size_t bytes, std::size_t
     while (wanted.home.may_come_to_have(wanted.size) && order_.may_finish_more() &&
            std::chrono::steady_clock::now() < deadline) {
       pause_unlocked(held);
-      if (void* made = poll_and_reuse()) return made;
+      if (void* made = poll_and_reuse(held, wanted)) return made;
     }
-    if (void* made = poll_and_reuse()) return made;
+    if (void* made = poll_and_reuse(held, wanted)) return made;
     throw;
   }
 }
@@ -330,6 +331,16 @@ void* pool::allocate_in(pq_arena id, std::size_t bytes, std::size_t alignment, p
   guard held = enter();
   arenas_.find(id);
   return bytes != 0 ? allocate_in(held, id, bytes, alignment, stream) : nullptr;
+}
+
+void* pool::reuse_in(pq_arena id, std::size_t bytes, std::size_t alignment, pq_stream stream) {
+  check_request(bytes, alignment);
+  guard held = enter();
+  const arena_request wanted(arenas_, id, bytes, alignment, explicit_handle(stream));
+  if (bytes == 0) return nullptr;
+  // An attached stream's frees may have no event yet.
+  order_.fence(held);
+  return poll_and_reuse(held, wanted);
 }
 
 void pool::allocate_at(pq_arena id, void* address, std::size_t bytes, pq_stream stream) {

@@ -118,7 +118,7 @@ def test_a_reserve_passes_over_what_a_recorded_stream_still_uses(python):
             return torch.empty(size << 20, dtype=torch.uint8, device="cuda")
         reader, reserve = torch.cuda.Stream(), torch.cuda.MemPool(use_on_oom=True)
         with torch.cuda.use_mem_pool(reserve):
-            used, between, unused = empty(400), empty(20), empty(400)
+            used, unused = empty(400), empty(400)
         with torch.cuda.stream(reader):
             torch.cuda._sleep(6_000_000_000)
         used.record_stream(reader)

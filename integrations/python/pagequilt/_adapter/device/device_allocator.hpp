@@ -165,10 +165,11 @@ class device_allocator {
 
   struct pool_state;
 
-  /// At `address`, unless that is null.
+  using arena_call = decltype(&pq_arena_allocate);
+  /// At `address`; or if that is null, what `take` gives, which may be null too.
   void* allocate_private(guard& held, const pool_pointer& home, std::size_t bytes,
                          const torch_stream& stream, const stack_trace& stack,
-                         void* address = nullptr);
+                         void* address = nullptr, arena_call take = &pq_arena_allocate);
   void add_block(void* address, block made);
   block remove_block(void* address, const stack_trace& stack);
   void tell_profiler(void* address, std::int64_t change, std::int64_t allocated);

@@ -131,18 +131,18 @@ void device_allocator::keep_private_memory() {
 
 void* device_allocator::allocate_private(guard& held, const pool_pointer& home, std::size_t bytes,
                                          const torch_stream& stream, const stack_trace& stack,
-                                         void* address) {
+                                         void* address, arena_call take) {
   const pq_arena arena = arena_of(*home);
   const native_stream handle = stream.stream();
   block made{bytes, round_up(bytes, block_unit), handle, is_permanent(stream), home, stack};
   held.unlock();
   supply_.attach(stream);
   pq_pool* const shared = supply_.shared().get();
-  check(address != nullptr
-            ? pq_arena_allocate_at(shared, arena, address, made.bytes, handle)
-            : pq_arena_allocate(shared, arena, made.bytes, block_unit, handle, &address));
+  check(address != nullptr ? pq_arena_allocate_at(shared, arena, address, made.bytes, handle)
+                           : take(shared, arena, made.bytes, block_unit, handle, &address));
   if (open_captures != 0) made.capture = capture_of(supply_.gpu(), handle).value_or(0);
   held.lock();
+  if (address == nullptr) return nullptr;
   follow_memory(*home, stack);
   add_block(address, std::move(made));
   return address;
@@ -160,33 +160,15 @@ void* device_allocator::allocate_in_reserve(std::size_t bytes, const torch_strea
   guard held(mutex_);
   if (const pool_pointer routed = route_for(stream.stream()); routed && routed->id != no_pool)
     return nullptr;
-  std::vector<std::pair<pool_pointer, void*>> places;
+  std::vector<pool_pointer> reserves;
   for (const auto& [id, each] : pools_) {
-    if (!each->is_reserve) continue;
-    // Only what it has already: its own allocator may give memory that is of another kind.
-    std::vector<api::SegmentInfo> segments;
-    describe_private_pool(*each, segments);
-    for (const api::SegmentInfo& segment : segments) {
-      std::uintptr_t address = segment.address;
-      for (const api::BlockInfo& range : segment.blocks) {
-        if (!range.active && range.size >= bytes && segment.stream == stream.stream())
-          places.emplace_back(each, pointer(address));
-        address += range.size;
-      }
-    }
+    if (each->is_reserve && each->arena != 0) reserves.push_back(each);
   }
-  for (const auto& [home, address] : places) {
+  for (const pool_pointer& home : reserves) {
     if (!home->is_reserve) continue;
-    try {
-      return allocate_private(held, home, bytes, stream, stack, address);
-    } catch (const error& why) {
-      // A recorded stream still uses the place, another thread has taken it, or its pages have
-      // gone.
-      if (why.status() != PQ_ERROR_NOT_READY && why.status() != PQ_ERROR_INVALID_POINTER &&
-          why.status() != PQ_ERROR_OUT_OF_MEMORY)
-        throw;
-      if (!held.owns_lock()) held.lock();
-    }
+    // Only what it has already: its own allocator may give memory that is of another kind.
+    if (void* made = allocate_private(held, home, bytes, stream, stack, nullptr, &pq_arena_reuse))
+      return made;
   }
   return nullptr;
 }
