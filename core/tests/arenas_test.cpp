@@ -285,6 +285,29 @@ TEST_P(arenas, reuse_only_what_is_ready_without_growing_or_waiting) {
   }
 }
 
+TEST(an_arena, is_reused_without_synchronizing_a_device_that_has_no_events) {
+  static const table host = backend("host").table();
+  static int synchronizations = 0;
+  table counting = host;
+  counting.device_synchronize = [](pq_driver* driver, int index) {
+    ++synchronizations;
+    return host.device_synchronize(driver, index);
+  };
+  const device on(backend(counting, "host.device_events=0"));
+  const pool from(on);
+  const arena own(from);
+  const stream work(on);
+  void* ready = own.allocate(16 * mib, work.get());
+  buffer(from, 16 * mib, no_stream).reset();
+  from.free(ready, work.get());
+  synchronizations = 0;
+  void* reused = own.reuse(16 * mib, work.get());
+  EXPECT_EQ(reused, ready);
+  EXPECT_EQ(own.reuse(16 * mib, work.get()), nullptr);
+  EXPECT_EQ(synchronizations, 0);
+  from.free(reused, work.get());
+}
+
 TEST_P(arenas, give_a_block_its_address_again_also_after_its_pages_have_gone) {
   const pool from = make_pool("mode=paged");
   const arena own(from, with_flags(0));

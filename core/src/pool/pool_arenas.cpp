@@ -338,8 +338,6 @@ void* pool::reuse_in(pq_arena id, std::size_t bytes, std::size_t alignment, pq_s
   guard held = enter();
   const arena_request wanted(arenas_, id, bytes, alignment, explicit_handle(stream));
   if (bytes == 0) return nullptr;
-  // An attached stream's frees may have no event yet.
-  order_.fence(held);
   return poll_and_reuse(held, wanted);
 }
 
